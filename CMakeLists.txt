@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.24)
+project(gradkit LANGUAGES CXX)
+
+option(GRADKIT_PYTHON "Build the Python extension" ON)
+option(GRADKIT_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+# What all of the project's own C++ is compiled with. Fusing a * b + c unasked would make the bits
+# depend on the instruction set.
+add_library(gradkit_flags INTERFACE)
+target_include_directories(gradkit_flags INTERFACE csrc)
+target_compile_options(gradkit_flags INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra
+                                               $<$<BOOL:${GRADKIT_WERROR}>:-Werror>)
+
+include(cmake/Core.cmake)
+if(GRADKIT_PYTHON)
+  include(cmake/Python.cmake)
+endif()

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "core/isa.h"
+
+namespace gradkit {
+
+// The build gives the list, from the plainest to the widest.
+inline constexpr Isa kBuiltIsas[] = {GRADKIT_BUILT_ISAS};
+
+}  // namespace gradkit

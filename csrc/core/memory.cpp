@@ -1,0 +1,60 @@
+#include "core/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <utility>
+
+#include "core/refusal.h"
+
+namespace gradkit {
+namespace {
+
+// The least size that surely holds one whole 2 MiB page.
+constexpr int64_t kHugePageWorthBytes = int64_t{4} << 20;
+constexpr int64_t kKeptScratchBytes = int64_t{16} << 20;
+
+struct KeptScratch {
+  std::byte* data = nullptr;
+  int64_t capacity = 0;
+  ~KeptScratch() { std::free(data); }
+};
+thread_local KeptScratch kept;
+
+}  // namespace
+
+void advise_huge_pages([[maybe_unused]] void* data, int64_t bytes) {
+  if (bytes < kHugePageWorthBytes) return;
+#ifdef MADV_HUGEPAGE
+  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  const uintptr_t first = round_up(address, page), last = (address + bytes) / page * page;
+  // Only advice: where the system declines, the pages are ordinary ones.
+  madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
+#endif
+}
+
+ScratchBuffer::ScratchBuffer(int64_t bytes) {
+  if (bytes == 0) return;
+  // The buffer leaves `kept` while in use: a signal handler may start another call on this thread.
+  if (kept.capacity >= bytes) {
+    data_ = std::exchange(kept.data, nullptr);
+    capacity_ = std::exchange(kept.capacity, 0);
+    return;
+  }
+  data_ = static_cast<std::byte*>(std::malloc(static_cast<size_t>(bytes)));
+  if (!data_) refuse(Reason::kMemory, "cannot allocate ", bytes, " bytes of scratch");
+  capacity_ = bytes;
+  if (bytes > kKeptScratchBytes) advise_huge_pages(data_, bytes);
+}
+
+ScratchBuffer::~ScratchBuffer() {
+  if (capacity_ <= kKeptScratchBytes && capacity_ > kept.capacity) {
+    std::swap(data_, kept.data);
+    kept.capacity = capacity_;
+  }
+  std::free(data_);
+}
+
+}  // namespace gradkit

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace gradkit {
+
+// Asks for huge pages under a large, untouched buffer. Faulting it in 4 KiB at a time would cost
+// several times the kernel that fills it.
+void advise_huge_pages(void* data, int64_t bytes);
+
+// Scratch for one run. Each thread keeps its last modest buffer, so that repeated calls neither
+// allocate nor fault. Refuses with kMemory.
+class ScratchBuffer {
+ public:
+  explicit ScratchBuffer(int64_t bytes);
+  ~ScratchBuffer();
+  ScratchBuffer(const ScratchBuffer&) = delete;
+  ScratchBuffer& operator=(const ScratchBuffer&) = delete;
+
+  std::byte* data() const { return data_; }
+
+ private:
+  std::byte* data_ = nullptr;
+  int64_t capacity_ = 0;
+};
+
+}  // namespace gradkit

@@ -1,0 +1,62 @@
+// A loop nest over several tensors at once, with its strides folded.
+#pragma once
+
+#include "core/dims.h"
+
+namespace gradkit {
+
+// SwiGLU's backward has the most: three inputs and two outputs.
+inline constexpr int kMaxOperands = 5;
+
+// A number of bytes for each operand.
+struct Offsets {
+  int64_t of[kMaxOperands] = {};
+
+  GRADKIT_INLINE int64_t operator[](int operand) const { return of[operand]; }
+  GRADKIT_INLINE int64_t& operator[](int operand) { return of[operand]; }
+};
+
+struct Axis {
+  int64_t size = 1;
+  Offsets strides;
+};
+
+// Positions are numbered in row-major order of the axes as they were appended.
+class Nest {
+ public:
+  Nest();
+
+  // Adds an innermost axis. It is dropped if its size is 1, and joins the previous axis if every
+  // operand steps through the two as through one.
+  void append(const Axis& axis);
+  // Reorders the axes so that `operand` moves most slowly in the outermost, and folds again.
+  void sort_by(int operand);
+  // Takes an axis out.
+  Axis remove(int index);
+  // Takes the innermost axis out; a nest without axes gives one of size 1.
+  Axis remove_innermost();
+
+  GRADKIT_INLINE int rank() const { return rank_; }
+  GRADKIT_INLINE int64_t count() const { return count_; }
+  GRADKIT_INLINE const Axis& axis(int index) const { return axes_[index]; }
+
+  Offsets offsets_at(int64_t position) const;
+
+  // A stretch of positions along the innermost axis.
+  struct Run {
+    Offsets start;
+    Axis axis;
+  };
+  // The longest run from `position` that ends by `end`.
+  Run run_at(int64_t position, int64_t end) const;
+
+ private:
+  int rank_ = 0;
+  int64_t count_ = 1;
+  // In a union so that making a nest does not write all 3 KiB.
+  union {
+    Axis axes_[kMaxRank + 1];
+  };
+};
+
+}  // namespace gradkit

@@ -1,0 +1,25 @@
+#include "core/plan.h"
+
+#include "core/refusal.h"
+#include "core/tensor.h"
+
+namespace gradkit {
+
+void Plan::run(Launch launch) const {
+  if (scratch_bytes_ > 0) {
+    launch.scratch += -reinterpret_cast<uintptr_t>(launch.scratch) % kLineBytes;
+  }
+  execute(launch);
+}
+
+int64_t Plan::reserve_scratch(std::initializer_list<int64_t> factors) {
+  int64_t bytes = 1;
+  for (int64_t factor : factors) {
+    if (__builtin_mul_overflow(bytes, factor, &bytes) || bytes > kMaxSpanBytes - scratch_bytes_) {
+      refuse(Reason::kMemory, "the scratch for these shapes is too large to allocate");
+    }
+  }
+  return std::exchange(scratch_bytes_, scratch_bytes_ + round_up(bytes, kLineBytes));
+}
+
+}  // namespace gradkit

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <iterator>
+#include <utility>
+
+#include "core/built_isas.h"
+#include "core/kernel.h"
+
+namespace gradkit {
+
+// A checked call, split into work. It holds no addresses, and may run many times, also at once.
+class Plan {
+ public:
+  virtual ~Plan() = default;
+
+  // Includes the slack to align it, so the buffer may start anywhere.
+  int64_t scratch_bytes() const { return scratch_bytes_ ? scratch_bytes_ + kLineBytes - 1 : 0; }
+
+  // Throws Interrupted, or a Refusal of the contents of an index tensor before any output is
+  // written.
+  void run(Launch launch) const;
+
+ protected:
+  // Sets aside aligned scratch for the product of `factors` bytes and returns its offset.
+  int64_t reserve_scratch(std::initializer_list<int64_t> factors);
+
+ private:
+  virtual void execute(const Launch& launch) const = 0;
+
+  int64_t scratch_bytes_ = 0;
+};
+
+// Runs the active instruction set's kernel for `work`.
+template <class Work>
+void dispatch(const Work& work, const Launch& launch) {
+  const Isa isa = active_isa();
+  [&]<size_t... index>(std::index_sequence<index...>) {
+    ((isa == kBuiltIsas[index] ? run_kernel<kBuiltIsas[index]>(work, launch) : void()), ...);
+  }(std::make_index_sequence<std::size(kBuiltIsas)>());
+}
+
+}  // namespace gradkit

@@ -1,0 +1,103 @@
+#include "core/threads.h"
+
+#include <omp.h>
+#include <pthread.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <thread>
+
+#include "core/float_mode.h"
+
+namespace gradkit {
+
+struct Team {
+  Interrupt* interrupt;
+  std::atomic<bool> stopped{false};
+  alignas(64) std::atomic<int64_t> next_task{0};
+  std::atomic<int> finished_workers{0};
+};
+
+namespace {
+
+constexpr int64_t kPollPeriodNs = 100'000'000;
+// Past this wait, a nap adds under 1% to the call.
+constexpr int64_t kSpinNs = 20'000'000;
+constexpr std::chrono::microseconds kNap{100};
+
+std::atomic<int> chosen_thread_count{0};
+
+// OpenMP's pool does not survive fork: a parallel region in the child would hang.
+std::atomic<bool> forked{false};
+[[maybe_unused]] const int fork_hook = pthread_atfork(nullptr, nullptr, [] { forked = true; });
+
+int64_t now_ns() {
+  const auto now = std::chrono::steady_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::nanoseconds>(now).count();
+}
+
+bool poll(Interrupt& interrupt) {
+  const int64_t now = now_ns();
+  if (now < interrupt.next_poll_ns) return false;
+  const bool first_look = interrupt.next_poll_ns == 0;
+  interrupt.next_poll_ns = now + kPollPeriodNs;
+  return !first_look && interrupt.requested();
+}
+
+// Only the calling thread can poll, so it must not sleep in OpenMP's barrier while others work.
+void poll_until_finished(Team& team, const Worker& caller, int team_size) {
+  const int64_t start = now_ns();
+  while (team.finished_workers < team_size && !caller.should_stop()) {
+    if (now_ns() - start < kSpinNs) {
+      std::this_thread::yield();
+    } else {
+      std::this_thread::sleep_for(kNap);
+    }
+  }
+}
+
+}  // namespace
+
+int thread_count() {
+  if (forked) return 1;
+  const int chosen = chosen_thread_count;
+  return chosen > 0 ? chosen : std::min(omp_get_max_threads(), kMaxThreads);
+}
+
+void set_thread_count(int count) { chosen_thread_count = count; }
+
+int threads_for(double work, double grain, int available) {
+  return static_cast<int>(std::clamp(work / grain, 1.0, static_cast<double>(available)));
+}
+
+bool Worker::should_stop() const {
+  if (team_.stopped.load(std::memory_order_relaxed)) return true;
+  if (index_ != 0 || !team_.interrupt || !poll(*team_.interrupt)) return false;
+  team_.stopped = true;
+  return true;
+}
+
+void run_tasks(int threads, int64_t tasks, Interrupt* interrupt, TaskFunction function,
+               const void* body) {
+  Team team{interrupt};
+  const auto work = [&](int index, int team_size) {
+    const StandardFloatMode mode;
+    const Worker worker(team, index);
+    for (int64_t task; (task = team.next_task++) < tasks && !worker.should_stop();) {
+      function(body, task, worker);
+    }
+    ++team.finished_workers;
+    if (index == 0 && team_size > 1 && interrupt) poll_until_finished(team, worker, team_size);
+  };
+  const int team_size = forked ? 1 : static_cast<int>(std::min<int64_t>(threads, tasks));
+  if (team_size > 1) {
+#pragma omp parallel num_threads(team_size)
+    work(omp_get_thread_num(), omp_get_num_threads());
+  } else {
+    work(0, 1);
+  }
+  if (team.stopped) throw Interrupted{};
+}
+
+}  // namespace gradkit

@@ -1,0 +1,27 @@
+#include "ops/registry.h"
+
+#include "ops/cdist/operators.h"
+#include "ops/grouped_bias/operators.h"
+#include "ops/swiglu/operators.h"
+#include "ops/unfold/operators.h"
+
+namespace gradkit {
+
+std::span<const Operator* const> all_operators() {
+  static const Operator* const kOperators[] = {
+      &kCdist,
+      &kCdistBackward,
+      &kCdistBackwardBoth,
+      &kGroupedBiasAdd,
+      &kGroupedBiasAddGrad,
+      &kSiluMul,
+      &kSiluMulGrad,
+      &kSwiglu,
+      &kSwigluGrad,
+      &kUnfold,
+      &kUnfoldGrad,
+  };
+  return kOperators;
+}
+
+}  // namespace gradkit

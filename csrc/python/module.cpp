@@ -1,0 +1,212 @@
+// gradkit._native. src/gradkit/_native.pyi documents it.
+#include <nanobind/nanobind.h>
+
+#include <algorithm>
+
+#include "core/memory.h"
+#include "ops/registry.h"
+#include "python/gil.h"
+#include "python/operand.h"
+
+namespace gradkit::python {
+namespace {
+
+// Runs `body`, and turns a refusal into the Python error that names `function`.
+template <class Body>
+auto raising_as(const char* function, const Body& body) {
+  try {
+    return body();
+  } catch (const Refusal& refusal) {
+    PyObject* type = refusal.reason() == Reason::kDType    ? PyExc_TypeError
+                     : refusal.reason() == Reason::kMemory ? PyExc_MemoryError
+                                                           : PyExc_ValueError;
+    PyErr_Format(type, "%s: %s", function, refusal.what());
+    throw nb::python_error();
+  }
+}
+
+nb::tuple to_tuple(const Dims& dims) {
+  nb::list list;
+  for (int64_t value : dims) list.append(value);
+  return nb::tuple(list);
+}
+
+nb::tuple names_of(std::span<const Parameter> parameters) {
+  nb::list names;
+  for (const Parameter& parameter : parameters) names.append(parameter.name);
+  return nb::tuple(names);
+}
+
+void check_count(const nb::tuple& tensors, std::span<const Parameter> parameters) {
+  if (tensors.size() == parameters.size()) return;
+  refuse(Reason::kValue, "got ", tensors.size(), " tensors; expected ", parameters.size());
+}
+
+void read_attributes(const nb::tuple& integers, double real, Call& call) {
+  if (integers.size() > size_t{Dims::kCapacity}) {
+    refuse(Reason::kShape, "got too many sizes; expected at most ", kMaxRank, " dimensions");
+  }
+  for (nb::handle integer : integers) call.integers.push_back(nb::cast<int64_t>(integer));
+  call.real = real;
+}
+
+nb::list infer_specs(const Operator& op, nb::tuple specs, nb::tuple integers, double real) {
+  return raising_as(op.name, [&] {
+    Call call;
+    check_count(specs, op.inputs);
+    read_attributes(integers, real, call);
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      if (!specs[i].is_none()) read_spec(specs[i], op.inputs[i], call.inputs[i]);
+    }
+    const Results results = infer(op, call);
+    nb::list shapes;
+    for (size_t i = 0; i < op.outputs.size(); ++i) shapes.append(to_tuple(results.shapes.of[i]));
+    return shapes;
+  });
+}
+
+// A call whose every check has passed, with outputs given or allocated.
+class BoundCall {
+ public:
+  BoundCall(const Operator& op, const nb::tuple& inputs, const nb::tuple& integers, double real,
+            nb::handle outputs, nb::handle allocate, nb::handle export_capsule, bool cpu_only)
+      : export_capsule_(export_capsule), cpu_only_(cpu_only) {
+    check_count(inputs, op.inputs);
+    read_attributes(integers, real, call);
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      if (!inputs[i].is_none())
+        launch.inputs[i] = bind(inputs[i], op.inputs[i], call.inputs[i]).data;
+    }
+    const Results inferred = infer(op, call);
+    results =
+        outputs.is_none() ? allocate_results(op, inferred, allocate) : nb::cast<nb::tuple>(outputs);
+    check_count(results, op.outputs);
+    for (size_t i = 0; i < op.outputs.size(); ++i) {
+      const Operand& output = bind(results[i], op.outputs[i], call.outputs[i]);
+      if (!output.writable) {
+        refuse(Reason::kValue, op.outputs[i].name, " is read-only; expected a writable array");
+      }
+      launch.outputs[i] = output.data;
+      if (outputs.is_none() && output.on_cpu) {
+        advise_huge_pages(output.data, byte_span(call.outputs[i]).last);
+      }
+    }
+    check_outputs(op, call, inferred);
+    check_addresses(op, call, launch);
+  }
+
+  Call call;
+  Launch launch;
+  nb::tuple results;
+
+ private:
+  const Operand& bind(nb::handle object, const Parameter& parameter, TensorMeta& meta) {
+    Operand& operand = operands_[bound_++];
+    operand = read_operand(object, export_capsule_, parameter, meta);
+    if (cpu_only_ || operand.on_cpu) check_readable(operand, meta);
+    return operand;
+  }
+
+  static nb::tuple allocate_results(const Operator& op, const Results& inferred,
+                                    nb::handle allocate) {
+    nb::list arrays;
+    for (size_t i = 0; i < op.outputs.size(); ++i) {
+      const TensorMeta result =
+          contiguous_meta("the result", inferred.dtype, inferred.shapes.of[i]);
+      try {
+        arrays.append(allocate(to_tuple(result.shape), dtype_name(result.dtype)));
+      } catch (const nb::python_error& error) {
+        if (!error.matches(PyExc_MemoryError)) throw;
+        refuse(Reason::kMemory, "cannot allocate the result, of shape ", result.shape,
+               " and dtype ", result.dtype);
+      }
+    }
+    return nb::tuple(arrays);
+  }
+
+  nb::handle export_capsule_;
+  bool cpu_only_;
+  Operand operands_[kMaxInputs + kMaxOutputs];
+  int bound_ = 0;
+};
+
+nb::tuple prepare(const Operator& op, nb::tuple inputs, nb::tuple integers, double real,
+                  nb::handle outputs, nb::handle allocate, nb::handle export_capsule) {
+  return raising_as(op.name, [&] {
+    return BoundCall(op, inputs, integers, real, outputs, allocate, export_capsule, false).results;
+  });
+}
+
+nb::tuple run(const Operator& op, nb::tuple inputs, nb::tuple integers, double real,
+              nb::handle outputs, nb::handle allocate, nb::handle export_capsule, int threads) {
+  return raising_as(op.name, [&] {
+    BoundCall bound(op, inputs, integers, real, outputs, allocate, export_capsule, true);
+    bound.call.threads = threads > 0 ? std::min(threads, kMaxThreads) : thread_count();
+    run_without_gil(*make_plan(op, bound.call), bound.launch);
+    return bound.results;
+  });
+}
+
+// nanobind wraps this rather than Operator, which is constant and lives as long as the process.
+struct OperatorHandle {
+  const Operator* op;
+  nb::tuple inputs;
+  nb::tuple outputs;
+};
+
+}  // namespace
+}  // namespace gradkit::python
+
+NB_MODULE(_native, module) {
+  using namespace gradkit;
+  using namespace gradkit::python;
+  import_numpy();
+  // A daemon thread may still hold an operator at exit.
+  nb::set_leak_warnings(false);
+
+  nb::class_<OperatorHandle>(module, "Operator")
+      .def_prop_ro("name", [](const OperatorHandle& self) { return self.op->name; })
+      .def_ro("inputs", &OperatorHandle::inputs)
+      .def_ro("outputs", &OperatorHandle::outputs)
+      .def("infer", [](const OperatorHandle& self, nb::tuple specs, nb::tuple integers,
+                       double real) { return infer_specs(*self.op, specs, integers, real); })
+      .def(
+          "prepare",
+          [](const OperatorHandle& self, nb::tuple inputs, nb::tuple integers, double real,
+             nb::handle outputs, nb::handle allocate, nb::handle export_capsule) {
+            return prepare(*self.op, inputs, integers, real, outputs, allocate, export_capsule);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none())
+      .def(
+          "run",
+          [](const OperatorHandle& self, nb::tuple inputs, nb::tuple integers, double real,
+             nb::handle outputs, nb::handle allocate, nb::handle export_capsule, int threads) {
+            return run(*self.op, inputs, integers, real, outputs, allocate, export_capsule,
+                       threads);
+          },
+          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
+          nb::arg());
+
+  nb::dict operators;
+  for (const Operator* op : all_operators()) {
+    operators[op->name] = nb::cast(OperatorHandle{op, names_of(op->inputs), names_of(op->outputs)});
+  }
+  module.attr("operators") = operators;
+
+  module.def("view_capsule", [](nb::object capsule, const char* function, const char* name) {
+    return raising_as(function, [&] { return view_capsule(capsule, {name}); });
+  });
+
+  module.attr("MAX_THREADS") = kMaxThreads;
+  module.def("thread_count", thread_count);
+  module.def("set_thread_count", set_thread_count);
+  module.def("active_isa",
+             [] { return raising_as("gradkit", [] { return isa_name(active_isa()); }); });
+  module.def("select_isa",
+             [](const char* name) { raising_as("gradkit", [&] { select_isa(name); }); });
+  module.def("available_isas", [] {
+    nb::list names;
+    for (Isa isa : available_isas()) names.append(isa_name(isa));
+    return names;
+  });
+}

@@ -1,0 +1,170 @@
+#include "python/operand.h"
+
+#define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
+#include <nanobind/ndarray.h>
+#include <numpy/arrayobject.h>
+
+#include <algorithm>
+#include <optional>
+
+namespace gradkit::python {
+namespace {
+
+int bfloat16_type_number = -1;
+
+// The head of DLPack's DLManagedTensorVersioned. The older DLManagedTensor starts with its tensor.
+struct VersionedTensor {
+  uint32_t major;
+  uint32_t minor;
+  void* context;
+  void (*deleter)(void*);
+  uint64_t flags;
+  nb::dlpack::dltensor tensor;
+};
+constexpr uint64_t kReadOnlyFlag = 1, kCopiedFlag = 2;
+
+[[noreturn]] void refuse_dtype(const Parameter& parameter, const std::string& dtype) {
+  refuse(Reason::kDType, parameter.name, " has dtype ", dtype, "; expected ",
+         accepted_dtypes(parameter.role));
+}
+
+void check_rank(const Parameter& parameter, int64_t rank) {
+  if (rank >= 0 && rank <= kMaxRank) return;
+  refuse(Reason::kShape, parameter.name, " has ", rank, " dimensions; expected at most ", kMaxRank);
+}
+
+std::optional<DType> numpy_dtype(PyArrayObject* array) {
+  if (!PyArray_ISNOTSWAPPED(array)) return {};
+  const int number = PyArray_TYPE(array);
+  if (number == NPY_FLOAT) return DType::kFloat32;
+  if (number == NPY_DOUBLE) return DType::kFloat64;
+  if (number == NPY_HALF) return DType::kFloat16;
+  if (number == bfloat16_type_number) return DType::kBFloat16;
+  if (PyTypeNum_ISSIGNED(number) && PyArray_ITEMSIZE(array) == 4) return DType::kInt32;
+  if (PyTypeNum_ISSIGNED(number) && PyArray_ITEMSIZE(array) == 8) return DType::kInt64;
+  return {};
+}
+
+DType named_dtype(const Parameter& parameter, const std::string& name) {
+  for (int code = 0; code < kDTypeCount; ++code) {
+    if (name == dtype_name(DType(code))) return DType(code);
+  }
+  refuse_dtype(parameter, name);
+}
+
+DType dlpack_dtype(const Parameter& parameter, nb::dlpack::dtype dtype) {
+  constexpr const char* kKinds[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
+  constexpr uint8_t kBool = 6;
+  std::string name = dtype.code < std::size(kKinds) ? kKinds[dtype.code] : "float";
+  if (dtype.code != kBool) name += std::to_string(dtype.bits);
+  if (dtype.lanes != 1) name.append("x").append(std::to_string(dtype.lanes));
+  return named_dtype(parameter, name);
+}
+
+Operand read_array(PyArrayObject* array, const Parameter& parameter, TensorMeta& meta) {
+  const std::optional<DType> dtype = numpy_dtype(array);
+  if (!dtype) {
+    refuse_dtype(parameter,
+                 nb::str(nb::handle(reinterpret_cast<PyObject*>(PyArray_DESCR(array)))).c_str());
+  }
+  check_rank(parameter, PyArray_NDIM(array));
+  meta.dtype = *dtype;
+  for (int axis = 0; axis < PyArray_NDIM(array); ++axis) {
+    meta.shape.push_back(PyArray_DIM(array, axis));
+    meta.strides.push_back(PyArray_STRIDE(array, axis));
+  }
+  return {static_cast<std::byte*>(PyArray_DATA(array)), PyArray_ISWRITEABLE(array) != 0, true, {}};
+}
+
+// The capsule is borrowed and not consumed, so its own destructor releases the tensor.
+Operand read_capsule(nb::object capsule, const Parameter& parameter, TensorMeta& meta) {
+  const nb::dlpack::dltensor* tensor = nullptr;
+  uint64_t flags = 0;
+  if (PyCapsule_IsValid(capsule.ptr(), "dltensor")) {
+    tensor = static_cast<nb::dlpack::dltensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
+  } else if (PyCapsule_IsValid(capsule.ptr(), "dltensor_versioned")) {
+    const auto* versioned =
+        static_cast<VersionedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor_versioned"));
+    if (versioned->major == 1) {
+      tensor = &versioned->tensor;
+      flags = versioned->flags;
+    }
+  }
+  if (!tensor) {
+    refuse(Reason::kDType, parameter.name,
+           " exported no tensor; expected an unused capsule of DLPack 0 or 1");
+  }
+  check_rank(parameter, tensor->ndim);
+  meta.dtype = dlpack_dtype(parameter, tensor->dtype);
+  meta.shape = Dims(tensor->shape, tensor->shape + tensor->ndim);
+  if (!tensor->strides) {
+    meta.strides = contiguous_meta(meta.name, meta.dtype, meta.shape).strides;
+  }
+  for (int axis = 0; tensor->strides && axis < tensor->ndim; ++axis) {
+    // Clamped to a stride that check_layout refuses if it is ever followed.
+    const int64_t limit = 2 * kMaxSpanBytes / item_size(meta.dtype);
+    meta.strides.push_back(greater(-limit, lesser(tensor->strides[axis], limit)) *
+                           item_size(meta.dtype));
+  }
+  auto* data = static_cast<std::byte*>(tensor->data);
+  return {data ? data + tensor->byte_offset : nullptr, !(flags & (kReadOnlyFlag | kCopiedFlag)),
+          tensor->device.device_type == nb::device::cpu::value, std::move(capsule)};
+}
+
+}  // namespace
+
+void import_numpy() {
+  if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
+  const nb::object bfloat16 = nb::module_::import_("ml_dtypes").attr("bfloat16");
+  bfloat16_type_number =
+      nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
+}
+
+Operand read_operand(nb::handle object, nb::handle export_capsule, const Parameter& parameter,
+                     TensorMeta& meta) {
+  meta.name = parameter.name;
+  if (PyArray_Check(object.ptr())) {
+    return read_array(reinterpret_cast<PyArrayObject*>(object.ptr()), parameter, meta);
+  }
+  const bool exported = PyCapsule_CheckExact(object.ptr());
+  return read_capsule(exported ? nb::borrow(object) : export_capsule(object), parameter, meta);
+}
+
+nb::object view_capsule(nb::object capsule, const Parameter& parameter) {
+  TensorMeta meta;
+  meta.name = parameter.name;
+  const Operand operand = read_capsule(capsule, parameter, meta);
+  if (!is_floating(meta.dtype)) refuse_dtype(parameter, dtype_name(meta.dtype));
+  check_layout(meta);
+  check_readable(operand, meta);
+  const int numbers[] = {NPY_FLOAT, NPY_HALF, bfloat16_type_number, NPY_DOUBLE};
+  nb::object array = nb::steal(PyArray_New(
+      &PyArray_Type, meta.rank(), reinterpret_cast<const npy_intp*>(meta.shape.begin()),
+      numbers[static_cast<int>(meta.dtype)],
+      reinterpret_cast<const npy_intp*>(meta.strides.begin()), operand.data, 0, 0, nullptr));
+  if (!array || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
+                                      capsule.release().ptr()) < 0) {
+    throw nb::python_error();
+  }
+  return array;
+}
+
+void check_readable(const Operand& operand, const TensorMeta& meta) {
+  if (!operand.on_cpu) {
+    refuse(Reason::kDType, meta.name, " is on another device; expected CPU memory");
+  }
+  if (!operand.data && std::count(meta.shape.begin(), meta.shape.end(), 0) == 0) {
+    refuse(Reason::kDType, meta.name, " has no memory behind it; expected a real array");
+  }
+}
+
+void read_spec(nb::handle spec, const Parameter& parameter, TensorMeta& meta) {
+  const nb::object sizes = spec[0];
+  check_rank(parameter, static_cast<int64_t>(nb::len(sizes)));
+  Dims shape;
+  for (size_t axis = 0; axis < nb::len(sizes); ++axis)
+    shape.push_back(nb::cast<int64_t>(sizes[axis]));
+  meta = contiguous_meta(parameter.name, named_dtype(parameter, nb::str(spec[1]).c_str()), shape);
+}
+
+}  // namespace gradkit::python

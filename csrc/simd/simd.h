@@ -1,0 +1,42 @@
+// The primitives of the instruction set being compiled for, and what is built directly on them.
+#pragma once
+
+#include GRADKIT_ISA_HEADER
+
+namespace gradkit::GRADKIT_ISA {
+
+template <class V>
+GRADKIT_INLINE auto bits_of(V x) {
+  return bit_cast<Bits<LaneOf<V>>>(x);
+}
+
+template <class V>
+GRADKIT_INLINE auto sign_bit_of(V x) {
+  return bits_of(x) & bits_of(splat<LaneOf<V>>(-0.0));
+}
+
+template <class V>
+GRADKIT_INLINE V abs(V x) {
+  return bit_cast<V>(bits_of(x) & ~bits_of(splat<LaneOf<V>>(-0.0)));
+}
+
+// `x`, negated in the lanes where `sign` is negative.
+template <class V>
+GRADKIT_INLINE V times_sign_of(V x, V sign) {
+  return bit_cast<V>(bits_of(x) ^ sign_bit_of(sign));
+}
+
+// `x` where `mask` holds, and +0 elsewhere.
+template <class V, class M>
+GRADKIT_INLINE V keep_if(M mask, V x) {
+  return bit_cast<V>(bits_of(x) & bit_cast<Bits<LaneOf<V>>>(mask));
+}
+
+template <class V>
+GRADKIT_INLINE V clamp(V x, LaneOf<V> low, LaneOf<V> high) {
+  return min(splat(high), max(splat(low), x));  // In this order a NaN passes through.
+}
+
+GRADKIT_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+
+}  // namespace gradkit::GRADKIT_ISA

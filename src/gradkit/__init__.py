@@ -1,0 +1,28 @@
+"""Fast, accurate and bit-reproducible gradients for grouped bias, SwiGLU, unfold and cdist.
+
+These functions take NumPy, PyTorch, JAX and other DLPack arrays, and are not differentiable.
+`gradkit.torch` and `gradkit.jax` hold the differentiable forwards.
+"""
+
+from gradkit._cdist import cdist, cdist_backward
+from gradkit._grouped_bias import grouped_bias_add, grouped_bias_add_grad
+from gradkit._swiglu import silu_mul, silu_mul_grad, swiglu, swiglu_grad
+from gradkit._threads import get_num_threads, set_num_threads
+from gradkit._unfold import unfold, unfold_grad
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "cdist",
+    "cdist_backward",
+    "get_num_threads",
+    "grouped_bias_add",
+    "grouped_bias_add_grad",
+    "set_num_threads",
+    "silu_mul",
+    "silu_mul_grad",
+    "swiglu",
+    "swiglu_grad",
+    "unfold",
+    "unfold_grad",
+]

@@ -1,0 +1,81 @@
+"""Checks of the arguments that are not arrays, shared by every front end."""
+
+import math
+import numbers
+import operator
+from collections.abc import Iterable
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+GroupIdxType: TypeAlias = Literal["ends", "counts"]
+
+_INT64_LIMIT = 2**63
+
+
+def wrong_kind(function: str, name: str, value: object, expected: str) -> TypeError:
+    return TypeError(f"{function}: {name} is of type {type(value).__name__}; expected {expected}")
+
+
+def integer(function: str, name: str, value: Any) -> int:
+    if type(value) is not int:
+        if isinstance(value, bool | np.bool_):
+            raise wrong_kind(function, name, value, "an integer")
+        try:
+            value = operator.index(value)
+        except TypeError:
+            raise wrong_kind(function, name, value, "an integer") from None
+    checked: int = value
+    if not -_INT64_LIMIT <= checked < _INT64_LIMIT:
+        raise ValueError(f"{function}: {name} is {value}; expected a value that fits in 64 bits")
+    return checked
+
+
+def integers(function: str, name: str, values: Iterable[Any]) -> list[int]:
+    try:
+        entries = list(values)
+    except TypeError:
+        raise wrong_kind(function, name, values, "a sequence of integers") from None
+    for position, entry in enumerate(entries):
+        if type(entry) is not int or not -_INT64_LIMIT <= entry < _INT64_LIMIT:
+            entries[position] = integer(function, f"{name}[{position}]", entry)
+    return entries
+
+
+def norm_order(function: str, p: Any) -> float:
+    """Check p's type. Its range is the native plan's to check."""
+    if type(p) is float:
+        return p
+    if isinstance(p, bool) or not isinstance(p, numbers.Real):
+        raise wrong_kind(function, "p", p, "a real number")
+    try:
+        return float(p)
+    except OverflowError:
+        return -math.inf if p < 0 else math.inf
+
+
+def window(function: str, dim: Any, size: Any, step: Any) -> tuple[int, int, int]:
+    """The unfold operators' leading integer attributes."""
+    return (
+        integer(function, "dim", dim),
+        integer(function, "size", size),
+        integer(function, "step", step),
+    )
+
+
+def grouping(function: str, group_idx_type: Any, padded: Any) -> tuple[int, int]:
+    """The grouped operators' integer attributes."""
+    if not isinstance(group_idx_type, str):
+        raise wrong_kind(function, "group_idx_type", group_idx_type, "'ends' or 'counts'")
+    if group_idx_type not in ("ends", "counts"):
+        raise ValueError(
+            f"{function}: group_idx_type is {group_idx_type!r}; expected 'ends' or 'counts'"
+        )
+    if not isinstance(padded, (bool, np.bool_)):
+        raise wrong_kind(function, "padded", padded, "True or False")
+    return int(group_idx_type == "counts"), int(padded)
+
+
+def listed_group_idx(function: str, group_idx: Iterable[Any]) -> npt.NDArray[np.int64]:
+    return np.array(integers(function, "group_idx", group_idx), np.int64)

@@ -1,0 +1,70 @@
+"""Concrete JAX arrays on the CPU."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gradkit._frameworks import numpy as numpy_arrays
+from gradkit._frameworks.numpy import mark_written
+from gradkit._native import Operator
+
+__all__ = ["describe", "mark_written", "operand", "output", "run", "windows"]
+
+# XLA takes over a host buffer without copying only at this alignment.
+_ALIGNMENT = 64
+
+
+def operand(function: str, name: str, array: jax.Array) -> numpy_arrays.Array:
+    if isinstance(array, jax.core.Tracer):
+        raise TypeError(
+            f"{function}: {name} is a JAX tracer; expected a concrete array. This function is not "
+            "differentiable or traceable: use gradkit.jax"
+        )
+    for device in array.devices():
+        if device.platform != "cpu":
+            raise TypeError(f"{function}: {name} is on {device}; expected a JAX array on the CPU")
+    return np.asarray(array)
+
+
+def output(function: str, array: jax.Array) -> Any:
+    raise TypeError(
+        f"{function}: out is a JAX array, which is immutable; expected a writable array"
+    )
+
+
+def _allocate(shape: tuple[int, ...], dtype: str) -> numpy_arrays.Array:
+    item = numpy_arrays.DTYPES[dtype]
+    size = math.prod(shape) * item.itemsize
+    buffer = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    return buffer[start : start + size].view(item).reshape(shape)
+
+
+def run(
+    operator: Operator,
+    operands: tuple[Any, ...],
+    integers: tuple[int, ...],
+    real: float,
+    outputs: tuple[Any, ...] | None,
+) -> tuple[Any, ...]:
+    results = operator.run(operands, integers, real, outputs, _allocate, None, 0)
+    if outputs is not None:
+        return outputs
+    # A float64 array can outlive the 64-bit mode that made it; its result must not be narrowed.
+    with jax.enable_x64(True), jax.ensure_compile_time_eval():
+        cpu = jax.local_devices(backend="cpu")[0]
+        with jax.default_device(cpu):
+            return tuple(jax.device_put(result, may_alias=True) for result in results)
+
+
+def describe(array: jax.Array) -> tuple[tuple[int, ...], str]:
+    return array.shape, str(array.dtype)
+
+
+def windows(array: jax.Array, dim: int, size: int, step: int, shape: tuple[int, ...]) -> jax.Array:
+    view = numpy_arrays.windows(np.asarray(array), dim, size, step, shape)
+    with jax.enable_x64(True):
+        return jnp.array(view)

@@ -1,0 +1,62 @@
+"""NumPy arrays."""
+
+import sys
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+
+from gradkit._arguments import wrong_kind
+from gradkit._native import Operator
+
+Array: TypeAlias = npt.NDArray[Any]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "float32": np.dtype(np.float32),
+    "float16": np.dtype(np.float16),
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+    "float64": np.dtype(np.float64),
+}
+
+
+def allocate(shape: tuple[int, ...], dtype: str) -> Array:
+    return np.empty(shape, DTYPES[dtype])
+
+
+def operand(function: str, name: str, array: Array) -> Array:
+    if (masked := sys.modules.get("numpy.ma")) and isinstance(array, masked.MaskedArray):
+        raise wrong_kind(function, name, array, "an array without a mask, which would be ignored")
+    return array
+
+
+def output(function: str, array: Array) -> Array:
+    return operand(function, "out", array)
+
+
+def run(
+    operator: Operator,
+    operands: tuple[Any, ...],
+    integers: tuple[int, ...],
+    real: float,
+    outputs: tuple[Any, ...] | None,
+) -> tuple[Any, ...]:
+    return operator.run(operands, integers, real, outputs, allocate, None, 0)
+
+
+def mark_written(array: object) -> None:
+    """Nothing watches these arrays for writes."""
+
+
+def describe(array: Array) -> tuple[tuple[int, ...], str]:
+    return array.shape, str(array.dtype)
+
+
+def windows(array: Array, dim: int, size: int, step: int, shape: tuple[int, ...]) -> Array:
+    strides = [*array.strides, array.strides[dim] if array.ndim else 0]
+    # A single window's step is never taken, and may be too large for a stride.
+    if array.ndim and shape[dim % array.ndim] > 1:
+        strides[dim % array.ndim] *= step
+    # as_strided cannot describe bfloat16, so every dtype crosses as integers.
+    bits = np.asarray(array).view(f"u{array.itemsize}")
+    return np.lib.stride_tricks.as_strided(bits, shape, strides, writeable=False).view(array.dtype)

@@ -1,0 +1,100 @@
+"""PyTorch tensors."""
+
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from gradkit._native import Operator
+
+DTYPES = {
+    "float32": torch.float32,
+    "float16": torch.float16,
+    "bfloat16": torch.bfloat16,
+    "float64": torch.float64,
+}
+
+export_capsule = torch._C._to_dlpack
+_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
+_PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+
+
+def _check(function: str, name: str, tensor: torch.Tensor) -> None:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        tracked = "requires grad"
+    elif _is_transformed(tensor):
+        tracked = "is inside a torch.func transform"
+    elif forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        tracked = "is a forward-mode dual"
+    elif type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
+        tracked = f"is a {type(tensor).__name__}"
+    else:
+        if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
+            raise TypeError(
+                f"{function}: {name} is sparse, nested or quantized; expected a dense tensor"
+            )
+        if not (tensor.is_cpu or tensor.is_cuda):
+            raise TypeError(
+                f"{function}: {name} is on device {tensor.device}; expected a CPU or CUDA tensor"
+            )
+        return
+    raise TypeError(
+        f"{function}: {name} {tracked}; expected a plain tensor. This function is not "
+        "differentiable or traceable: use gradkit.torch"
+    )
+
+
+def resolved(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor with its values in memory. DLPack knows nothing of lazy negation or zeros."""
+    if tensor.is_neg():
+        return tensor.resolve_neg()
+    if tensor._is_zerotensor():
+        return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
+    return tensor
+
+
+def operand(function: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    _check(function, name, tensor)
+    return resolved(tensor)
+
+
+def output(function: str, tensor: torch.Tensor) -> torch.Tensor:
+    if operand(function, "out", tensor) is not tensor:
+        raise ValueError(
+            f"{function}: out is a lazily negated or zero tensor; expected a writable tensor"
+        )
+    return tensor
+
+
+def allocate(shape: tuple[int, ...], dtype: str) -> torch.Tensor:
+    try:
+        return torch.empty(shape, dtype=DTYPES[dtype], device="cpu")
+    except RuntimeError as error:
+        raise MemoryError from error
+
+
+def run(
+    operator: Operator,
+    operands: tuple[Any, ...],
+    integers: tuple[int, ...],
+    real: float,
+    outputs: tuple[Any, ...] | None,
+) -> tuple[Any, ...]:
+    threads = torch.get_num_threads()
+    return operator.run(operands, integers, real, outputs, allocate, export_capsule, threads)
+
+
+def mark_written(tensor: torch.Tensor) -> None:
+    torch.autograd.graph.increment_version(tensor)
+
+
+def describe(tensor: torch.Tensor) -> tuple[tuple[int, ...], str]:
+    return tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
+
+
+def windows(
+    tensor: torch.Tensor, dim: int, size: int, step: int, shape: tuple[int, ...]
+) -> torch.Tensor:
+    # A single window's step is never taken, and may be too large for a stride.
+    length = tensor.shape[dim] if tensor.ndim else 1
+    return tensor.unfold(dim, size, min(step, length + 1))

@@ -1,0 +1,42 @@
+"""Sliding windows along one dimension."""
+
+from collections.abc import Sequence
+
+from gradkit._arguments import integers, window
+from gradkit._frameworks import Array, call, framework_of
+from gradkit._native import operators
+
+_UNFOLD = operators["unfold"]
+_UNFOLD_GRAD = operators["unfold_grad"]
+
+
+def unfold(x: Array, dim: int, size: int, step: int) -> Array:
+    """The windows of `size` elements, `step` apart along `dim`, laid out like `Tensor.unfold`.
+
+    The result is a view, read-only on NumPy. JAX has no views, so there it is a copy.
+    """
+    attributes = window("unfold", dim, size, step)
+    framework = framework_of("unfold", "x", x)
+    framework.operand("unfold", "x", x)
+    (shape,) = _UNFOLD.infer((framework.describe(x),), attributes, 0.0)
+    return framework.windows(x, *attributes, shape)
+
+
+def unfold_grad(
+    grad_out: Array,
+    input_sizes: Sequence[int],
+    dim: int,
+    size: int,
+    step: int,
+    *,
+    out: Array | None = None,
+) -> Array:
+    """The gradient of `unfold` for an input of shape `input_sizes`, given the windows'.
+
+    Element k of window w adds to position `w * step + k`. Positions in no window get zero.
+    """
+    attributes = (
+        *window("unfold_grad", dim, size, step),
+        *integers("unfold_grad", "input_sizes", input_sizes),
+    )
+    return call(_UNFOLD_GRAD, (grad_out,), attributes, 0.0, out)[0]
