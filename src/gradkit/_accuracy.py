@@ -1,0 +1,238 @@
+"""The accuracy promise, as a measurement: `abs(out - exact) <= u * abs(exact) + K * e * S + t`.
+
+u is the storage type's unit roundoff, e the compute type's, S the sum of the terms' absolute
+values, K a constant of the operator and t an allowance for underflow.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from gradkit import reference
+
+_Array: TypeAlias = NDArray[Any]
+_Mask: TypeAlias = _Array | bool
+
+_K = 64
+_SWIGLU_K = 128
+
+
+@dataclasses.dataclass(frozen=True)
+class Bound:
+    """What is promised of each element of one result."""
+
+    exact: _Array
+    magnitude: _Array  # S
+    roundoffs: float = _K  # K
+    unpromised: _Mask = False  # Apart from where S leaves the range.
+    underflowed: _Mask = False  # Likewise.
+    may_be_zero: _Mask = False
+    may_be_nan: _Mask = False
+    must_be_nan: _Mask = False
+
+    def ratios(self, result: Any, *, hold_underflow: bool = False) -> _Array:
+        """Each element's error as a share of its bound: inf for a wrong NaN or a wrong infinity.
+
+        It is 0 where nothing is promised. `hold_underflow` applies the bound below the compute
+        type's normal range too, where t makes it easy to keep.
+        """
+        stored = to_numpy(result)
+        if stored.shape != self.exact.shape:
+            raise ValueError(f"the result has shape {stored.shape}; expected {self.exact.shape}")
+        wide = self.exact.dtype.type
+        storage, compute = ml_dtypes.finfo(stored.dtype), np.finfo(reference._compute_type(stored))
+        u, e = wide(storage.eps) / 2, wide(compute.eps) / 2
+        t = wide(2.0**-25 if stored.dtype == np.float16 else storage.tiny)
+        with np.errstate(all="ignore"):
+            out, exact = stored.astype(wide), self.exact
+            slack = self.roundoffs * e * self.magnitude + t
+            ratios = abs(out - exact) / (u * abs(exact) + slack)
+
+            # Values from here up round to infinity.
+            overflow = wide(storage.max) + u * wide(2) ** (storage.maxexp - 1)
+            shortfall = np.maximum(overflow - np.sign(out) * exact, 0)
+            ratios = np.where(abs(exact) - slack > overflow, math.inf, ratios)
+            ratios = np.where(np.isinf(out), shortfall / slack, ratios)
+            ratios = np.where(np.isnan(ratios), math.inf, ratios)
+
+            excused = self.unpromised | ~(self.magnitude <= compute.max) | ~np.isfinite(exact)
+            if not hold_underflow:
+                excused = excused | self.underflowed | _is_subnormal(self.magnitude, compute)
+            excused = excused | (self.may_be_zero & (out == 0)) | (self.may_be_nan & np.isnan(out))
+            ratios = np.where(excused, 0, ratios)
+            return np.where(self.must_be_nan & ~np.isnan(out), math.inf, ratios).astype(np.float64)
+
+
+def error_ratio(name: str, result: Any, /, *args: Any, **kwargs: Any) -> float:
+    """The worst error in `result = gradkit.<name>(*args, **kwargs)`, as a share of the bound.
+
+    The promise is kept if it is at most 1. Arrays may be NumPy's, PyTorch's or JAX's.
+    """
+    results = result if isinstance(result, tuple) else (result,)
+    pairs = zip(bounds(name, *args, **kwargs), results, strict=True)
+    return max(float(bound.ratios(array).max(initial=0)) for bound, array in pairs)
+
+
+def bounds(name: str, /, *args: Any, **kwargs: Any) -> tuple[Bound, ...]:
+    """The bound for each result of `gradkit.<name>(*args, **kwargs)`."""
+
+    def evaluate(function: Callable[..., Any], convert: Callable[[_Array], _Array]) -> Any:
+        def converted(value: Any) -> Any:
+            return convert(to_numpy(value)) if _is_floating_array(value) else _on_host(value)
+
+        with np.errstate(all="ignore"):
+            results = function(*map(converted, args), **{k: converted(kwargs[k]) for k in kwargs})
+        return results if isinstance(results, tuple) else (results,)
+
+    found = evaluate(_RULES[name], _with_guard_bits)
+    # Infinite inputs make NaNs too, and those are not promised.
+    reached = [np.isnan(bound.exact) for bound in found]
+    if any(mask.any() for mask in reached):
+        without_infinities = evaluate(getattr(reference, name), _without_infinities)
+        reached = [m & np.isnan(v) for m, v in zip(reached, without_infinities, strict=True)]
+    return tuple(
+        dataclasses.replace(bound, must_be_nan=mask)
+        for bound, mask in zip(found, reached, strict=True)
+    )
+
+
+def to_numpy(array: Any) -> _Array:
+    """A NumPy, PyTorch or JAX array's values, in its own dtype."""
+    if not hasattr(array, "detach"):
+        return np.asarray(array)
+    tensor = array.detach().cpu().resolve_neg()
+    if str(tensor.dtype) != "torch.bfloat16":
+        return np.asarray(tensor.numpy())
+    # Widening is exact, and cutting the low half off again keeps even a NaN's bits.
+    bits = np.asarray(tensor.float().numpy().view(np.uint32) >> 16)
+    return bits.astype(np.uint16).view(ml_dtypes.bfloat16)
+
+
+def _is_floating_array(value: Any) -> bool:
+    return "float" in str(getattr(value, "dtype", "")) and not isinstance(value, np.generic)
+
+
+def _on_host(value: Any) -> Any:
+    return to_numpy(value) if hasattr(value, "detach") else value
+
+
+def _with_guard_bits(array: _Array) -> _Array:
+    """Evaluated in float64, the reference's own rounding would use up part of float64's bound."""
+    return array.astype(np.longdouble) if array.dtype == np.float64 else array
+
+
+def _without_infinities(array: _Array) -> _Array:
+    return np.where(np.isinf(array), np.ones((), array.dtype), array)
+
+
+def _is_subnormal(values: _Array, compute: "np.finfo[Any]") -> _Array:
+    return np.asarray((values != 0) & (abs(values) < compute.tiny))
+
+
+def _sum_rule(function: Callable[..., _Array]) -> Callable[..., Bound]:
+    """For an operator that only adds, S is the same operator on absolute values."""
+
+    def magnitude(value: Any) -> Any:
+        return np.asarray(abs(value)) if _is_floating_array(value) else value
+
+    def rule(*args: Any, **kwargs: Any) -> Bound:
+        sums = function(*map(magnitude, args), **{k: magnitude(kwargs[k]) for k in kwargs})
+        return Bound(function(*args, **kwargs), sums)
+
+    return rule
+
+
+def _sigmoid_underflows(gate: _Array) -> _Array:
+    compute = np.finfo(reference._compute_type(gate))
+    sigmoid = reference._sigmoid(reference._widen(gate))
+    return np.asarray(sigmoid < sigmoid.dtype.type(compute.tiny) * (1 + _SWIGLU_K * compute.eps))
+
+
+def _silu_mul(gate: _Array, up: _Array) -> Bound:
+    exact = reference.silu_mul(gate, up)
+    return Bound(exact, abs(exact), _SWIGLU_K, may_be_zero=_sigmoid_underflows(gate))
+
+
+def _silu_mul_grad(y_grad: _Array, gate: _Array, up: _Array) -> tuple[Bound, Bound]:
+    gate_grad, up_grad = reference.silu_mul_grad(y_grad, gate, up)
+    compute = np.finfo(reference._compute_type(gate))
+    a, product = reference._widen(gate), abs(reference._widen(y_grad) * reference._widen(up))
+    s, flushed = reference._sigmoid(a), _sigmoid_underflows(gate)
+    return (
+        Bound(
+            gate_grad,
+            product * (s + abs(a) * s * reference._sigmoid(-a)),
+            _SWIGLU_K,
+            unpromised=product > compute.max,
+            underflowed=_is_subnormal(product, compute),
+            may_be_zero=flushed,
+        ),
+        Bound(up_grad, abs(up_grad), _SWIGLU_K, may_be_zero=flushed),
+    )
+
+
+def _swiglu(x: _Array, dim: int = -1) -> Bound:
+    gate, up = np.split(x, 2, dim)
+    return _silu_mul(gate, up)
+
+
+def _swiglu_grad(y_grad: _Array, x: _Array, dim: int = -1) -> Bound:
+    gate, up = np.split(x, 2, dim)
+    halves = _silu_mul_grad(y_grad, gate, up)
+    joined = {
+        field: np.concatenate([np.broadcast_to(getattr(h, field), up.shape) for h in halves], dim)
+        for field in ("exact", "magnitude", "unpromised", "underflowed", "may_be_zero")
+    }
+    return Bound(roundoffs=_SWIGLU_K, **joined)
+
+
+def _cdist_roundoffs(p: float) -> float:
+    return _K * max(p, 1 / p) if 0 < p < math.inf else _K
+
+
+def _cdist(x1: _Array, x2: _Array, p: float = 2.0) -> Bound:
+    exact = reference.cdist(x1, x2, p)
+    return Bound(exact, exact, _cdist_roundoffs(reference._rounded_order(p, x1)))
+
+
+def _cdist_backward(grad: _Array, x1: _Array, x2: _Array, cdist: _Array, p: float = 2.0) -> Bound:
+    reference._check_shapes("cdist_backward", (grad, x1, x2, cdist), real=float(p))
+    p, compute = reference._rounded_order(p, x1), np.finfo(reference._compute_type(x1))
+    # For each batch: the sum, S, and counts of the ratios out of range and of the NaNs in reach.
+    totals = np.zeros((4, *grad.shape[:-1], x1.shape[-1]), reference._wide_type(x1))
+    sums, magnitudes, wild_ratios, nans = totals
+    for rows, points1, points2 in reference._blocks(x1, x2):
+        g, c = grad[rows][..., None], cdist[rows][..., None]
+        terms = reference._terms(g, points1, points2, c, p)
+        sums[rows], magnitudes[rows] = reference._sum(terms, axis=1), abs(terms).sum(1)
+        if p == 1:  # No term is set to zero, so none may drop a NaN.
+            continue
+        d = abs(reference._widen(points1) - reference._widen(points2))
+        nans[rows] = np.isnan(d + reference._widen(g) * reference._widen(c)).any(1)
+        if 0 < p < math.inf:
+            ratio = d / abs(reference._widen(c))
+            wild = (ratio < compute.tiny) | (ratio > compute.max)
+            wild_ratios[rows] = (wild & (d != 0) & (c != 0)).any(1)
+    sums, magnitudes, wild_ratios, nans = (reference._sum_to_shape(t, x1.shape) for t in totals)
+    return Bound(
+        sums, magnitudes, _cdist_roundoffs(p), unpromised=wild_ratios > 0, may_be_nan=nans > 0
+    )
+
+
+_RULES: dict[str, Callable[..., Bound | tuple[Bound, ...]]] = {
+    "cdist": _cdist,
+    "cdist_backward": _cdist_backward,
+    "grouped_bias_add": _sum_rule(reference.grouped_bias_add),
+    "grouped_bias_add_grad": _sum_rule(reference.grouped_bias_add_grad),
+    "silu_mul": _silu_mul,
+    "silu_mul_grad": _silu_mul_grad,
+    "swiglu": _swiglu,
+    "swiglu_grad": _swiglu_grad,
+    "unfold": _sum_rule(reference.unfold),
+    "unfold_grad": _sum_rule(reference.unfold_grad),
+}

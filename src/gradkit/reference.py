@@ -1,0 +1,280 @@
+"""The definition of every gradkit function, in plain NumPy. It is for checking, and is slow.
+
+Each function takes the arguments of its namesake, less `out`, and returns float64 (or
+`np.longdouble`, if that is what it was given). Pass arrays in the type they are stored in: the
+rounding of cdist's p, and the ties at p = inf, depend on it.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from gradkit import _arguments
+from gradkit._arguments import GroupIdxType
+from gradkit._native import operators
+
+__all__ = [
+    "cdist",
+    "cdist_backward",
+    "grouped_bias_add",
+    "grouped_bias_add_grad",
+    "silu_mul",
+    "silu_mul_grad",
+    "swiglu",
+    "swiglu_grad",
+    "unfold",
+    "unfold_grad",
+]
+
+_Array: TypeAlias = NDArray[Any]
+
+# How many of cdist's P * Q * M differences are held at once.
+_BLOCK_ELEMENTS = 2**16
+
+
+def grouped_bias_add(
+    x: ArrayLike,
+    bias: ArrayLike,
+    group_idx: ArrayLike | None = None,
+    *,
+    group_idx_type: GroupIdxType = "ends",
+    padded: bool = False,
+) -> _Array:
+    """Row j of `bias` added to every row of group j. Rows after the last group are unchanged."""
+    function, y, bias = "grouped_bias_add", _widen(x).copy(), _widen(bias)
+    attributes = _arguments.grouping(function, group_idx_type, padded)
+    _check_shapes(function, (y, bias, group_idx), attributes)
+    with np.errstate(all="ignore"):
+        for j, rows in enumerate(_groups(function, y, group_idx, *attributes)):
+            rows += bias[j]
+    return y
+
+
+def grouped_bias_add_grad(
+    grad_y: ArrayLike,
+    group_idx: ArrayLike | None = None,
+    *,
+    group_idx_type: GroupIdxType = "ends",
+    padded: bool = False,
+) -> _Array:
+    """The sum of each group's rows."""
+    function, grad_y = "grouped_bias_add_grad", _widen(grad_y)
+    attributes = _arguments.grouping(function, group_idx_type, padded)
+    _check_shapes(function, (grad_y, group_idx), attributes)
+    groups = _groups(function, grad_y, group_idx, *attributes)
+    sums = np.empty((len(groups), grad_y.shape[-1]), grad_y.dtype)
+    for j, rows in enumerate(groups):
+        sums[j] = _sum(rows, axis=0)
+    return sums
+
+
+def silu_mul(gate: ArrayLike, up: ArrayLike) -> _Array:
+    """`A * s * B`, where A is `gate`, B is `up` and s is the sigmoid of A."""
+    a, b = _widen(gate), _widen(up)
+    _check_shapes("silu_mul", (a, b))
+    with np.errstate(all="ignore"):
+        return np.asarray(a * _sigmoid(a) * b)
+
+
+def silu_mul_grad(y_grad: ArrayLike, gate: ArrayLike, up: ArrayLike) -> tuple[_Array, _Array]:
+    """`dA = g * B * (s + A * s * (1 - s))` and `dB = g * A * s`."""
+    g, a, b = _widen(y_grad), _widen(gate), _widen(up)
+    _check_shapes("silu_mul_grad", (g, a, b))
+    with np.errstate(all="ignore"):
+        s, one_minus_s = _sigmoid(a), _sigmoid(-a)
+        return np.asarray(g * b * (s + a * s * one_minus_s)), np.asarray(g * (a * s))
+
+
+def swiglu(x: ArrayLike, dim: int = -1) -> _Array:
+    """`silu_mul` of the first and second half of `x` along `dim`."""
+    _check_shapes("swiglu", (x,), (_arguments.integer("swiglu", "dim", dim),))
+    gate, up = np.split(_widen(x), 2, dim)
+    return silu_mul(gate, up)
+
+
+def swiglu_grad(y_grad: ArrayLike, x: ArrayLike, dim: int = -1) -> _Array:
+    """`silu_mul_grad` of the halves of `x`, joined along `dim`."""
+    _check_shapes("swiglu_grad", (y_grad, x), (_arguments.integer("swiglu_grad", "dim", dim),))
+    gate, up = np.split(_widen(x), 2, dim)
+    return np.concatenate(silu_mul_grad(y_grad, gate, up), dim)
+
+
+def unfold(x: ArrayLike, dim: int, size: int, step: int) -> _Array:
+    """Element k of window w is position `w * step + k`. Unlike gradkit's, the result is a copy."""
+    x = _widen(x)
+    _check_shapes("unfold", (x,), _arguments.window("unfold", dim, size, step))
+    if x.ndim == 0:
+        return np.repeat(x, size)
+    starts = np.array(range(0, x.shape[dim] - size + 1, step))
+    windows = np.take(x, starts[:, None] + np.arange(size), dim)
+    return np.ascontiguousarray(np.moveaxis(windows, dim % x.ndim + 1, -1))
+
+
+def unfold_grad(
+    grad_out: ArrayLike, input_sizes: Sequence[int], dim: int, size: int, step: int
+) -> _Array:
+    """Element k of window w adds to position `w * step + k`."""
+    function, grad_out = "unfold_grad", _widen(grad_out)
+    sizes = _arguments.integers(function, "input_sizes", input_sizes)
+    _check_shapes(function, (grad_out,), (*_arguments.window(function, dim, size, step), *sizes))
+    if not sizes:
+        return np.asarray(grad_out.sum())
+    grad_in = np.zeros(sizes, grad_out.dtype)
+    positions = np.moveaxis(grad_in, dim, -1)
+    windows = np.moveaxis(grad_out, dim % len(sizes), -2)
+    with np.errstate(all="ignore"):
+        for k in range(size):
+            positions[..., k::step][..., : windows.shape[-2]] += windows[..., k]
+    return grad_in
+
+
+def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0) -> _Array:
+    """The p-norm of `x1[..., i, :] - x2[..., j, :]`. At p = 0 it counts the non-zero entries."""
+    x1, x2 = np.asarray(x1), np.asarray(x2)
+    (shape,) = _check_shapes("cdist", (x1, x2), real=_arguments.norm_order("cdist", p))
+    p = _rounded_order(p, x1)
+    distances = np.empty(shape, _wide_type(x1))
+    with np.errstate(all="ignore"):
+        for rows, points1, points2 in _blocks(x1, x2):
+            distances[rows] = _norm(_widen(points1) - _widen(points2), p)
+    return distances
+
+
+def cdist_backward(
+    grad: ArrayLike, x1: ArrayLike, x2: ArrayLike, cdist: ArrayLike, p: float = 2.0
+) -> _Array:
+    """The sum of `_terms` over x2's points, and over each batch in which x1 was broadcast."""
+    grad, x1, x2, cdist = (np.asarray(array) for array in (grad, x1, x2, cdist))
+    function = "cdist_backward"
+    _check_shapes(function, (grad, x1, x2, cdist), real=_arguments.norm_order(function, p))
+    p = _rounded_order(p, x1)
+    sums = np.empty((*grad.shape[:-1], x1.shape[-1]), _wide_type(x1))
+    for rows, points1, points2 in _blocks(x1, x2):
+        terms = _terms(grad[rows][..., None], points1, points2, cdist[rows][..., None], p)
+        sums[rows] = _sum(terms, axis=1)
+    return _sum_to_shape(sums, x1.shape)
+
+
+def _norm(d: _Array, p: float) -> _Array:
+    if p == 0:
+        return np.asarray(np.sign(abs(d)).sum(-1))
+    largest: _Array = abs(d).max(-1, initial=0)
+    if p == math.inf:
+        return largest
+    # With the largest difference scaled to 1, no power that matters leaves the range.
+    scale = np.where((largest > 0) & (largest < math.inf), largest, 1)
+    powers = (abs(d) / scale[..., None]) ** p
+    return np.asarray(scale * _sum(powers, axis=-1) ** (1 / d.dtype.type(p)))
+
+
+def _terms(g: _Array, x1: _Array, x2: _Array, c: _Array, p: float) -> _Array:
+    """The terms (P, Q, M) of x1's gradient, from g and c (P, Q, 1), x1 (P, 1, M) and x2 (Q, M)."""
+    with np.errstate(all="ignore"):
+        d = _widen(x1) - _widen(x2)
+        signed_g: _Array = _widen(g) * np.sign(d)
+        if p == 0:
+            return np.zeros_like(signed_g)
+        if p == 1:
+            return signed_g
+        if p == math.inf:
+            rounded = abs(x1.astype(_compute_type(x1)) - x2.astype(_compute_type(x1)))
+            # A 16-bit distance would equal none of the differences.
+            maximum = rounded.max(-1, keepdims=True, initial=0) if c.itemsize == 2 else c
+            return np.where(np.isnan(maximum), np.nan, np.where(rounded == maximum, signed_g, 0))
+        ratio, exponent = abs(d) / _widen(c), d.dtype.type(p) - 1
+        return np.where((d == 0) | (c == 0), 0, _times_power(signed_g, ratio, exponent))
+
+
+def _times_power(factor: _Array, base: _Array, exponent: np.floating[Any]) -> _Array:
+    """`factor * base**exponent`, also where the power is out of range and the product is not."""
+    power = base**exponent
+    extreme = (base > 0) & ((power < np.finfo(power.dtype).tiny) | (power == math.inf))
+    if not extreme.any():
+        return np.asarray(factor * power)
+    root = base ** (exponent / 2)
+    return np.where(extreme, factor * root * root, factor * power)
+
+
+def _sigmoid(a: _Array) -> _Array:
+    small = np.exp(-abs(a))
+    return np.asarray(np.where(a < 0, small, 1) / (1 + small))
+
+
+def _groups(
+    function: str, rows: _Array, group_idx: Any, counts: int, padded: int
+) -> Sequence[_Array]:
+    """A view of each group's rows."""
+    if group_idx is None:
+        return list(rows)
+    entries = _arguments.integers(function, "group_idx", np.asarray(group_idx).tolist())
+    ends = [0, *(itertools.accumulate(entries) if counts else entries)]
+    for j, (start, end) in enumerate(itertools.pairwise(ends)):
+        if end < start:
+            least = 0 if counts else start
+            raise ValueError(
+                f"{function}: group_idx[{j}] is {entries[j]}; expected {least} or more"
+            )
+    if ends[-1] > len(rows) or (ends[-1] < len(rows) and not padded):
+        expected = f"at most {len(rows)}" if padded else len(rows)
+        raise ValueError(f"{function}: group_idx covers {ends[-1]} rows; expected {expected}")
+    return [rows[start:end] for start, end in itertools.pairwise(ends)]
+
+
+def _blocks(x1: _Array, x2: _Array) -> Iterator[tuple[tuple[Any, ...], _Array, _Array]]:
+    """Each batch, a few of x1's rows at a time: their index, those rows (n, 1, M), x2 (Q, M)."""
+    batch = np.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+    x1, x2 = (np.broadcast_to(x, (*batch, *x.shape[-2:])) for x in (x1, x2))
+    height = max(1, _BLOCK_ELEMENTS // max(1, math.prod(x2.shape[-2:])))
+    for index in np.ndindex(batch):
+        for top in range(0, x1.shape[-2], height):
+            rows = (*index, slice(top, top + height))
+            yield rows, x1[rows][:, None], x2[index]
+
+
+def _sum(terms: _Array, axis: int) -> _Array:
+    # NumPy adds pairwise, so that the error hardly grows, only along a contiguous axis.
+    with np.errstate(all="ignore"):
+        return np.asarray(np.ascontiguousarray(np.moveaxis(terms, axis, -1)).sum(-1))
+
+
+def _sum_to_shape(array: _Array, shape: tuple[int, ...]) -> _Array:
+    """Undo a broadcast from `shape`, by summing."""
+    for axis, size in enumerate((1,) * (array.ndim - len(shape)) + shape):
+        if size != array.shape[axis]:
+            array = np.expand_dims(_sum(array, axis), axis)
+    return array.reshape(shape)
+
+
+def _wide_type(array: _Array) -> type[np.floating[Any]]:
+    return np.longdouble if array.dtype == np.longdouble else np.float64
+
+
+def _widen(values: ArrayLike) -> _Array:
+    array = np.asarray(values)
+    with np.errstate(invalid="ignore"):  # A signalling NaN is a NaN like any other.
+        return array.astype(_wide_type(array), casting="same_kind", copy=False)
+
+
+def _compute_type(array: _Array) -> type[np.floating[Any]]:
+    return np.float32 if array.itemsize <= 4 else np.float64
+
+
+def _rounded_order(p: float, points: _Array) -> float:
+    with np.errstate(over="ignore"):
+        return float(_compute_type(points)(_arguments.norm_order("cdist", p)))
+
+
+def _check_shapes(
+    function: str, arrays: tuple[Any, ...], integers: tuple[int, ...] = (), real: float = 0.0
+) -> list[tuple[int, ...]]:
+    """Refuse the shapes that gradkit refuses, in its words, and return those of the results."""
+    operator = operators[function]
+    specs = tuple(
+        None if array is None else (np.shape(array), "int64" if name == "group_idx" else "float64")
+        for name, array in zip(operator.inputs, arrays, strict=True)
+    )
+    return operator.infer(specs, integers, real)
