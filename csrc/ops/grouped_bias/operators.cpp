@@ -1,9 +1,9 @@
 #include "ops/grouped_bias/operators.h"
 
+#include "ops/grouped_bias/plans.h"
+
 namespace gradkit {
 namespace {
-
-enum { kCounts, kPadded, kIntegerCount };
 
 // (G, H) for these rows and groups.
 Dims bias_shape(const TensorMeta& rows, const TensorMeta& group_idx) {
@@ -41,9 +41,9 @@ constexpr Parameter kOut[] = {{"out"}};
 
 }  // namespace
 
-const Operator kGroupedBiasAdd{"grouped_bias_add", kAddInputs, kOut,
-                               kIntegerCount,      add_shapes, nullptr};
+const Operator kGroupedBiasAdd{"grouped_bias_add",     kAddInputs, kOut,
+                               kGroupedAttributeCount, add_shapes, plan_grouped_add};
 const Operator kGroupedBiasAddGrad{"grouped_bias_add_grad", kGradInputs, kOut,
-                                   kIntegerCount,           grad_shapes, nullptr};
+                                   kGroupedAttributeCount,  grad_shapes, plan_grouped_sum};
 
 }  // namespace gradkit

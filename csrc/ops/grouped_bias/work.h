@@ -1,0 +1,76 @@
+// What the grouped plans hand to their kernels.
+#pragma once
+
+#include "core/dtype.h"
+#include "core/kernel.h"
+
+namespace gradkit {
+
+// Rows are numbered through all groups, for a (G, C, H) tensor too.
+struct Grouping {
+  DType dtype;
+  int64_t groups;
+  // Padding included.
+  int64_t rows;
+  int64_t width;
+  // With an index, the groups' ends are at the start of the scratch. Without, each has group_rows.
+  bool indexed;
+  int64_t group_rows;
+};
+
+// The byte strides of an (N, H) or (G, C, H) tensor.
+struct RowStrides {
+  // Whether `row` leads from a group's last row to the next one's first, so that `group` is unused.
+  bool flat;
+  int64_t group;
+  int64_t row;
+  int64_t column;
+};
+
+// The byte strides of a (G, H) tensor.
+struct BiasStrides {
+  int64_t group;
+  int64_t column;
+};
+
+struct GroupedAddWork {
+  Grouping grouping;
+  RowStrides x;
+  BiasStrides bias;
+  RowStrides out;
+  int64_t task_rows;
+  int64_t task_columns;
+  int threads;
+};
+
+// A task sums one panel of columns, for the groups and chunks that start in one window. Windows
+// are chunk_rows positions long. Each row takes a position, and so does each group, because even
+// an empty one must be written.
+struct GroupedSumWork {
+  Grouping grouping;
+  RowStrides grad;
+  BiasStrides out;
+  // How many sub-sums share a group's rows: K in grad_kernel.cpp.
+  int64_t interleave;
+  // A group with more rows is summed in chunks of this many, a subtree of the sum.
+  int64_t chunk_rows;
+  int64_t panel_columns;
+  // Rows in the tile that strided input is packed into. Zero where it is read in place.
+  int64_t tile_rows;
+  // Rows that are read side by side.
+  int64_t pass_rows;
+  int threads;
+  int joining_threads;
+
+  // The size of one panel's sub-sums in the compute type, in whole lines.
+  int64_t sums_bytes;
+  // Offsets into the scratch. Each panel has chunk_slots sums; each thread has a tile and sums.
+  int64_t chunk_sums;
+  int64_t chunk_slots;
+  int64_t tiles;
+  int64_t tile_bytes;
+  int64_t stacks;
+  int64_t stack_bytes;
+};
+
+}  // namespace gradkit
