@@ -1,5 +1,7 @@
 #include "ops/unfold/operators.h"
 
+#include "ops/unfold/plan.h"
+
 namespace gradkit {
 namespace {
 
@@ -42,6 +44,11 @@ ResultShapes unfold_grad_shapes(const Call& call) {
   return {sizes};
 }
 
+std::unique_ptr<Plan> plan_unfold_grad(const Call& call) {
+  const int axis = resolve_dim(call.integers[kDim], greater(call.outputs[0].rank(), 1), "out");
+  return unfold::plan_gradient(call, axis, call.integers[kSize], call.integers[kStep]);
+}
+
 constexpr Parameter kUnfoldInputs[] = {{"x"}};
 constexpr Parameter kGradInputs[] = {{"grad_out"}};
 constexpr Parameter kOut[] = {{"out"}};
@@ -50,6 +57,6 @@ constexpr Parameter kOut[] = {{"out"}};
 
 const Operator kUnfold{"unfold", kUnfoldInputs, kOut, kInputSizes, unfold_shapes, nullptr};
 const Operator kUnfoldGrad{"unfold_grad", kGradInputs,        kOut,
-                           kInputSizes,   unfold_grad_shapes, nullptr};
+                           kInputSizes,   unfold_grad_shapes, plan_unfold_grad};
 
 }  // namespace gradkit

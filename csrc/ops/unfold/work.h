@@ -1,0 +1,69 @@
+// A planned unfold_grad.
+//
+// The order of summation. An output's terms are numbered from its earliest window to its latest,
+// and summed as simd/pairwise.h says, each run starting from +0. No sum is then ever -0, so adding
+// a +0 for a term or a run that an output lacks changes no bit. That is what lets outputs with
+// different numbers of terms share a vector.
+#pragma once
+
+#include "core/dtype.h"
+#include "core/kernel.h"
+#include "core/nest.h"
+
+namespace gradkit::unfold {
+
+// The operands of every Offsets.
+enum { kGrad, kOut };
+
+// The axes of a tile of outputs. Position p along dim is hop p / step, phase p % step. Of the other
+// dimensions, the inner one is closer together in `out` than the positions are.
+enum { kInner, kOuter, kHop, kPhase, kTileRank };
+
+enum class Path {
+  // For a grad_out without holes, contiguous along its windows' elements. The phase axis holds all
+  // the positions, and there is one hop.
+  kAlongWindows,
+  kAnyStrides,
+};
+
+struct TileAxis {
+  int64_t size = 1;
+  // For kGrad, a hop is the stride between windows and a phase that between their elements.
+  Offsets strides;
+  // A whole tile's count along the axis, and how many values apart it holds them.
+  int64_t extent = 1;
+  int64_t pitch = 1;
+  // How much the first tile is cut short by.
+  int64_t lead = 0;
+  int64_t tiles = 1;
+};
+
+struct Work {
+  DType dtype;
+  Path path;
+  int64_t length;
+  int64_t windows;
+  int64_t size;
+  // At most `length`.
+  int64_t step;
+  // The most terms that an output has.
+  int64_t terms;
+  // The bytes of grad_out, from its address.
+  int64_t first_byte;
+  int64_t end_byte;
+
+  // The dimensions that are not axes of a tile.
+  Nest batch;
+  TileAxis axes[kTileRank];
+  // The axes as a tile holds them, and as tiles follow one another. Vectors run along the last.
+  int order[kTileRank];
+
+  int64_t tiles = 0;
+  int64_t task_tiles;
+  int threads;
+  // Each thread's scratch is a tile, and then its stack of partial sums.
+  int64_t tile_bytes;
+  int64_t thread_bytes;
+};
+
+}  // namespace gradkit::unfold
