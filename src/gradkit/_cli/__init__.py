@@ -11,10 +11,12 @@ from collections.abc import Sequence
 from types import ModuleType
 
 import gradkit
-from gradkit._cli import info
+from gradkit._cli import bench, demo, info
 
 _SUBCOMMANDS: list[ModuleType] = [
     info,
+    demo,
+    bench,
 ]
 
 _INTERRUPTED = 130

@@ -1,6 +1,5 @@
 """Concrete JAX arrays on the CPU."""
 
-import math
 from typing import Any
 
 import jax
@@ -12,9 +11,6 @@ from gradkit._frameworks.numpy import mark_written
 from gradkit._native import Operator
 
 __all__ = ["describe", "mark_written", "operand", "output", "run", "windows"]
-
-# XLA takes over a host buffer without copying only at this alignment.
-_ALIGNMENT = 64
 
 
 def operand(function: str, name: str, array: jax.Array) -> numpy_arrays.Array:
@@ -35,14 +31,6 @@ def output(function: str, array: jax.Array) -> Any:
     )
 
 
-def _allocate(shape: tuple[int, ...], dtype: str) -> numpy_arrays.Array:
-    item = numpy_arrays.DTYPES[dtype]
-    size = math.prod(shape) * item.itemsize
-    buffer = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -buffer.ctypes.data % _ALIGNMENT
-    return buffer[start : start + size].view(item).reshape(shape)
-
-
 def run(
     operator: Operator,
     operands: tuple[Any, ...],
@@ -50,7 +38,9 @@ def run(
     real: float,
     outputs: tuple[Any, ...] | None,
 ) -> tuple[Any, ...]:
-    results = operator.run(operands, integers, real, outputs, _allocate, None, 0)
+    results = operator.run(
+        operands, integers, real, outputs, numpy_arrays.allocate_aligned, None, 0
+    )
     if outputs is not None:
         return outputs
     # A float64 array can outlive the 64-bit mode that made it; its result must not be narrowed.

@@ -1,5 +1,6 @@
 """NumPy arrays."""
 
+import math
 import sys
 from typing import Any, TypeAlias
 
@@ -19,9 +20,19 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "float64": np.dtype(np.float64),
 }
 
+# XLA takes over a host buffer without copying only at this alignment.
+_ALIGNMENT = 64
+
 
 def allocate(shape: tuple[int, ...], dtype: str) -> Array:
     return np.empty(shape, DTYPES[dtype])
+
+
+def allocate_aligned(shape: tuple[int, ...], dtype: str) -> Array:
+    size = math.prod(shape) * DTYPES[dtype].itemsize
+    buffer = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    return buffer[start : start + size].view(DTYPES[dtype]).reshape(shape)
 
 
 def operand(function: str, name: str, array: Array) -> Array:

@@ -1,0 +1,209 @@
+"""Rows that compare gradkit with itself: overheads, memory, scaling and cliffs."""
+
+import itertools
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import gradkit
+from gradkit._bench import packages, timing
+from gradkit._bench.checking import Checker
+from gradkit._bench.data import Array
+from gradkit._bench.problems import Call, Problem
+from gradkit._bench.rows import Measurement, Row, Settings, UnavailableError
+from gradkit._bench.tables import duration, figure
+
+_MIB = 1 << 20
+# A sweep has many points, and looks only for factors of two.
+_SWEEP_ROUNDS = 2
+_ACLNN_NAMES = {
+    "grouped_bias_add_grad": "aclnnGroupedBiasAddGrad",
+    "swiglu_grad": "aclnnSwiGluGrad",
+    "unfold_grad": "aclnnUnfoldGrad",
+    "cdist_backward": "aclnnCdistBackward",
+}
+
+
+def _checked(problem: Problem) -> tuple[Call, Array]:
+    """The call, and a right result of it to use as `out`."""
+    call = problem.call()
+    result = call()
+    Checker(call, problem).require_exact(result)
+    return call, result
+
+
+def _listed(times: dict[str, float]) -> str:
+    return ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
+
+
+def _quotient(runs: timing.Runs, settings: Settings) -> Measurement:
+    """The first run's time over the second's."""
+    times = timing.medians(runs, settings.rounds)
+    first, second = times.values()
+    return {"value": first / second, "unit": "x", "detail": _listed(times)}
+
+
+def fresh_result(row: Row, settings: Settings) -> Measurement:
+    """On PyTorch tensors where it can, since NumPy asks for huge pages by itself."""
+    call, out = _checked(row.problem)
+    if not packages.absence("torch"):
+        from gradkit._bench.torch_peers import to_torch
+
+        tensors: Any = tuple(map(to_torch, call.arrays))
+        call = replace(call, arrays=tensors)
+    return _quotient({"allocating": call, "out=": partial(call, out)}, settings)
+
+
+def tenfold(row: Row, settings: Settings) -> Measurement:
+    large, small = (partial(*_checked(p)) for p in (row.problem.scaled(10), row.problem))
+    return _quotient({"tenfold": large, "as listed": small}, settings)
+
+
+def two_threads(row: Row, settings: Settings) -> Measurement:
+    threads = gradkit.get_num_threads()
+    if threads < 2:
+        raise UnavailableError("there is only one thread")
+    call, out = _checked(row.problem)
+
+    def on(count: int) -> None:
+        gradkit.set_num_threads(count)
+        call(out)
+
+    try:
+        return _quotient({"one thread": partial(on, 1), "two": partial(on, 2)}, settings)
+    finally:
+        gradkit.set_num_threads(threads)
+
+
+def sweep(row: Row, settings: Settings) -> Measurement:
+    """The worst ratio of time per element between neighbouring points. With `out=`."""
+    rounds = min(settings.rounds, _SWEEP_ROUNDS)
+    picoseconds = {}
+    for label, problem in row.series.items():
+        (seconds,) = timing.medians({label: partial(*_checked(problem))}, rounds).values()
+        picoseconds[label] = seconds * 1e12 / problem.elements()
+    points = ", ".join(f"{label}: {figure(time)}" for label, time in picoseconds.items())
+    if len(picoseconds) == 2:  # A variant, which may well be faster than its plain shape.
+        plain, variant = picoseconds.values()
+        return {"value": variant / plain, "unit": "x", "detail": f"ps an element, {points}"}
+    steps = {
+        f"{before} to {after}": max(first / second, second / first)
+        for (before, first), (after, second) in itertools.pairwise(picoseconds.items())
+    }
+    worst = max(steps, key=steps.__getitem__)
+    span = max(picoseconds.values()) / min(picoseconds.values())
+    detail = f"from {worst}; {figure(span)}x over all; ps an element at {points}"
+    return {"value": steps[worst], "unit": "x", "detail": detail}
+
+
+def _status_bytes(field: str) -> int:
+    (kibibytes,) = re.findall(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    return int(kibibytes) * 1024
+
+
+def _peak_growth(run: Callable[[], Any]) -> int:
+    """How far the resident size rises above its present value during the call."""
+    try:
+        Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    except OSError:
+        raise UnavailableError("peak memory is read from Linux's /proc") from None
+    before = _status_bytes("VmRSS")
+    run()
+    return max(_status_bytes("VmHWM") - before, 0)
+
+
+def extra_memory(row: Row, settings: Settings) -> Measurement:
+    """The first call of its size in the process, since later ones reuse its scratch."""
+    call = row.problem.call()
+    out = np.ones(row.problem.gradient_shape(), call.arrays[0].dtype)
+    extra = _peak_growth(partial(call, out))
+    Checker(call, row.problem).require_exact(out)
+    inputs = sum(array.nbytes for array in call.arrays)
+    return {
+        "value": 100 * extra / inputs,
+        "unit": "%",
+        "detail": f"{extra / _MIB:.1f} MiB beyond the result and {inputs / _MIB:.0f} MiB of inputs",
+    }
+
+
+def torch_overhead(row: Row, settings: Settings) -> Measurement:
+    """What recording the graph adds to a forward call on tensors."""
+    packages.require("torch")
+    import torch
+
+    import gradkit.torch
+    from gradkit._bench.torch_peers import to_torch
+
+    call = row.problem.call()
+    plain = [to_torch(array) for array in call.arrays]
+    tracked = [tensor.detach().requires_grad_(tensor.is_floating_point()) for tensor in plain]
+    leaves = [tensor for tensor in tracked if tensor.requires_grad]
+    bare = partial(getattr(gradkit, call.function), *plain, *call.attributes)
+    with_grad = partial(getattr(gradkit.torch, call.function), *tracked, *call.attributes)
+    result = with_grad()
+    Checker(call, row.problem).require_exact(result)
+    grad = torch.ones_like(result)
+    runs = {
+        "bare": bare,
+        "with grad": with_grad,
+        "with its backward": lambda: torch.autograd.grad(with_grad(), leaves, grad),
+    }
+    times = timing.medians(runs, settings.rounds)
+    added = times["with grad"] - times["bare"]
+    return {"value": added * 1e6, "unit": " us", "detail": _listed(times)}
+
+
+def jax_latency(row: Row, settings: Settings) -> Measurement:
+    packages.require("jax")
+    from gradkit._bench import jax_peers
+
+    call = row.problem.call()
+    ours = jax_peers.jitted_gradkit(call)
+    Checker(call, row.problem).require_exact(ours())
+    formula = jax_peers.peers(call)["JAX"]
+    formula()
+    times = timing.medians({"gradkit.jax": ours, "jitted formula": formula}, settings.rounds)
+    return {"value": times["gradkit.jax"] * 1e6, "unit": " us", "detail": _listed(times)}
+
+
+def jax_memory(row: Row, settings: Settings) -> Measurement:
+    """Forward and both gradients, results included. Each step is compiled by an earlier call."""
+    packages.require("jax")
+    from gradkit._bench import jax_peers
+
+    backward = row.problem.call()
+    forward = replace(row.problem, forward=True).call()
+    ours, others = jax_peers.training_steps(forward, backward.arrays[0])
+    Checker(backward, row.problem).require_exact(ours()[0])
+    peak = _peak_growth(ours)
+    others["JAX"]()
+    detail = f"the jitted formula takes {_peak_growth(others['JAX']) / _MIB:.0f} MiB"
+    return {"value": peak / _MIB, "unit": " MiB", "detail": detail}
+
+
+def aclnn(row: Row, settings: Settings) -> Measurement:
+    from gradkit import aclnn as interface
+
+    call, out = _checked(row.problem)
+    name = _ACLNN_NAMES[call.function]
+    plan, launch = getattr(interface, name + "GetWorkspaceSize"), getattr(interface, name)
+    workspace = np.empty(0, np.uint8)
+
+    def two_phases() -> None:
+        nonlocal workspace
+        status, size, executor = plan(*call.arrays, *call.attributes, out)
+        if size > workspace.size:
+            workspace = np.empty(size, np.uint8)
+        status = status or launch(workspace if size else None, size, executor, None)
+        if status := status or interface.aclrtSynchronizeStream(None):
+            raise RuntimeError(f"status {status}: {interface.aclGetRecentErrMsg()}")
+
+    out.fill(np.nan)
+    two_phases()
+    Checker(call, row.problem).require_exact(out)
+    return _quotient({"aclnn": two_phases, "out=": partial(call, out)}, settings)

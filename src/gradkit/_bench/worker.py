@@ -1,0 +1,49 @@
+"""A process that measures rows. It reads a pickled job, and writes a line of JSON for each row."""
+
+import json
+import os
+import pickle
+import signal
+import sys
+import warnings
+
+import numpy as np
+
+from gradkit._bench import figures, races
+from gradkit._bench.rows import Measurement, Row, Settings, UnavailableError, summary
+
+_HEAP_BYTES = 3 << 30
+
+
+def _touch_heap(scale: float) -> None:
+    """Fault in the pages that the recycling allocator will hand out."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    np.empty(min(int(_HEAP_BYTES * scale), memory // 4), np.uint8)[::4096] = 0
+
+
+def _measure(row: Row, settings: Settings) -> Measurement:
+    method = getattr(races, row.method, None) or getattr(figures, row.method)
+    try:
+        measured: Measurement = method(row, settings)
+    except UnavailableError as reason:
+        return {"skipped": str(reason)}
+    except Exception as error:
+        return {"failure": summary(error)}
+    return measured
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    warnings.simplefilter("ignore")
+    # What libraries print must not mix with the results.
+    channel = os.fdopen(os.dup(sys.stdout.fileno()), "w")
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())
+    process, rows, settings = pickle.load(sys.stdin.buffer)
+    if process == "recycling":
+        _touch_heap(settings.scale)
+    for row in rows:
+        print(json.dumps(_measure(row, settings)), file=channel, flush=True)
+
+
+if __name__ == "__main__":
+    main()
