@@ -17,133 +17,208 @@ struct Grid {
     return data + row * row_stride + column * column_stride;
   }
   Grid transposed() const { return {data, column_stride, row_stride}; }
+  Grid from_row(int64_t row) const { return {at(row, 0), row_stride, column_stride}; }
+  Grid upside_down(int64_t rows) const { return {at(rows - 1, 0), -row_stride, column_stride}; }
 };
 
 using Source = Grid<const std::byte>;
 using Target = Grid<std::byte>;
 
-template <class S>
-GRADKIT_INLINE Vec<Compute<S>> load_strided(const std::byte* source, int64_t stride) {
-  if (stride == kItemBytes<S>) return load<S>(source);
-  if (stride == -kItemBytes<S>) return reverse(load<S>(source + (kLanes<Compute<S>> - 1) * stride));
-  return gather<S>(source, stride);
+// Calls body(start) for pieces of `width` that cover `count`, which is no less. The last steps back
+// to end with them, and so copies some values again.
+template <class Body>
+GRADKIT_INLINE void cover(int64_t count, int64_t width, const Body& body) {
+  for (int64_t next = 0; next < count; next += width) body(lesser(next, count - width));
 }
 
-template <class S>
-GRADKIT_INLINE void scatter(std::byte* destination, int64_t stride, Vec<Compute<S>> values,
-                            int64_t count) {
-  const auto raw = Storage<S>::narrow(values);
-  for (int64_t i = 0; i < count; ++i) write(destination + i * stride, raw[i]);
-}
-
-// Vectors run along the rows.
+// Copies between storage types that share a compute type.
 template <class From, class To>
-void copy_rows(Source from, Target to, int64_t rows, int64_t columns) {
-  constexpr int kWidth = kLanes<Compute<From>>;
-  const bool dense_source = from.column_stride == kItemBytes<From>;
-  const bool dense_target = to.column_stride == kItemBytes<To>;
-  for (int64_t row = 0; row < rows; ++row) {
+class Copier {
+ public:
+  // `source_first` makes the source, rather than the target, the side that is walked in order.
+  static void copy(Source from, Target to, int64_t rows, int64_t columns, bool source_first) {
+    if (from.row_stride == columns * from.column_stride &&
+        to.row_stride == columns * to.column_stride) {
+      return copy_rows(from, to, 1, rows * columns);
+    }
+    if (rows > 1 && columns > 1 && (rows >= kWidth || columns >= kWidth)) {
+      if (from.column_stride == kFromBytes && to.row_stride == kToBytes) {
+        return transpose(from, to, rows, columns, source_first);
+      }
+      if (from.row_stride == kFromBytes && to.column_stride == kToBytes) {
+        return transpose(from.transposed(), to.transposed(), columns, rows, source_first);
+      }
+    }
+    if (columns < kWidth && rows >= kWidth && (columns == 1 || !are_dense(from, to))) {
+      return copy_rows(from.transposed(), to.transposed(), columns, rows);
+    }
+    copy_rows(from, to, rows, columns);
+  }
+
+ private:
+  using V = Vec<Compute<From>>;
+  using Raw = typename Storage<From>::Raw;
+  static constexpr int kWidth = kLanes<Compute<From>>;
+  static constexpr int kFromBytes = sizeof(From), kToBytes = sizeof(To);
+  // The values in 16 bytes. Wider transposes are put together by the loads or the stores, which is
+  // cheaper than shuffling across 16-byte lanes, and serves narrow blocks with the same code.
+  static constexpr int kGroup = 16 / sizeof(Compute<From>);
+
+  static bool are_dense(Source from, Target to) {
+    return from.column_stride == kFromBytes && to.column_stride == kToBytes;
+  }
+
+  // Pieces of `group` items that lie `stride` bytes apart.
+  template <int group>
+  GRADKIT_INLINE static V load_pieces(const std::byte* source, int64_t stride) {
+    return Storage<From>::widen(
+        bit_cast<Raw>(read_pieces<sizeof(Raw), group * kFromBytes>(source, stride)));
+  }
+
+  // Rows that are shorter than a vector, `group` items at a time.
+  template <int group>
+  static void copy_short_rows(Source from, Target to, int64_t rows, int64_t columns) {
+    cover(columns, group, [&](int64_t column) GRADKIT_INLINE_LAMBDA {
+      for (int64_t row = 0; row < rows; ++row) {
+        V values;
+        if constexpr (group == 1) {
+          values = gather<From>(from.at(row, column), 0);
+        } else {
+          values = load_pieces<group>(from.at(row, column), 0);
+        }
+        write_piece<group * kToBytes, 0>(to.at(row, column), Storage<To>::narrow(values));
+      }
+    });
+  }
+
+  // Vectors run along the rows.
+  static void copy_rows(Source from, Target to, int64_t rows, int64_t columns) {
     if (columns < kWidth) {
-      Vec<Compute<From>> values;
-      if (dense_source) {
-        values = load_first<From>(from.at(row, 0), columns);
-      } else {
-        typename Storage<From>::Raw raw{};
-        unroll<kWidth - 1>([&](auto i) GRADKIT_INLINE_LAMBDA {
-          if (i < columns) raw[+i] = read<typename Storage<From>::Item>(from.at(row, i));
+      if (columns < 2 || !are_dense(from, to)) return copy_short_rows<1>(from, to, rows, columns);
+      if (columns < kGroup) return copy_short_rows<2>(from, to, rows, columns);
+      return copy_short_rows<kGroup>(from, to, rows, columns);
+    }
+    const auto copy_vectors = [&](int64_t from_stride, int64_t to_stride) GRADKIT_INLINE_LAMBDA {
+      for (int64_t row = 0; row < rows; ++row) {
+        const std::byte* source = from.at(row, 0);
+        std::byte* target = to.at(row, 0);
+        cover(columns, kWidth, [&](int64_t column) GRADKIT_INLINE_LAMBDA {
+          store_strided(target + column * to_stride, to_stride,
+                        load_strided(source + column * from_stride, from_stride));
         });
-        values = Storage<From>::widen(raw);
       }
-      if (dense_target) {
-        store_first<To>(to.at(row, 0), values, columns);
-      } else {
-        scatter<To>(to.at(row, 0), to.column_stride, values, columns);
-      }
-      continue;
-    }
-    // The last vector steps back to end with the row, and copies some values again.
-    const auto for_each_vector = [&](const auto& body) GRADKIT_INLINE_LAMBDA {
-      for (int64_t column = 0; column < columns - kWidth; column += kWidth) body(column);
-      body(columns - kWidth);
     };
-    if (dense_source && dense_target) {
-      const std::byte* source = from.at(row, 0);
-      std::byte* target = to.at(row, 0);
-      for_each_vector([&](int64_t column) GRADKIT_INLINE_LAMBDA {
-        store<To>(target + column * kItemBytes<To>, load<From>(source + column * kItemBytes<From>));
-      });
-      continue;
-    }
-    for (int64_t next = 0; next < columns; next += kWidth) {
-      const int64_t column = lesser(next, columns - kWidth);
-      const auto values = load_strided<From>(from.at(row, column), from.column_stride);
-      if (dense_target) {
-        store<To>(to.at(row, column), values);
-      } else {
-        scatter<To>(to.at(row, column), to.column_stride, values, kWidth);
+    // Constant strides leave no test in the loop.
+    if (are_dense(from, to)) return copy_vectors(kFromBytes, kToBytes);
+    if (from.column_stride == 0 && to.column_stride == kToBytes) return copy_vectors(0, kToBytes);
+    copy_vectors(from.column_stride, to.column_stride);
+  }
+
+  GRADKIT_INLINE static V load_strided(const std::byte* source, int64_t stride) {
+    if (stride == kFromBytes) return load<From>(source);
+    if (stride == -kFromBytes) return reverse(load<From>(source + (kWidth - 1) * stride));
+    return gather<From>(source, stride);
+  }
+
+  GRADKIT_INLINE static void store_strided(std::byte* target, int64_t stride, V values) {
+    if (stride == kToBytes) return store<To>(target, values);
+    if (stride == -kToBytes) return store<To>(target + (kWidth - 1) * stride, reverse(values));
+    const auto raw = Storage<To>::narrow(values);
+    unroll<kWidth>([&](auto i) GRADKIT_INLINE_LAMBDA { write(target + i * stride, raw[+i]); });
+  }
+
+  // The source is dense along its rows and the target along its columns. One side of the block is
+  // at least a vector long, and the other at least 2.
+  static void transpose(Source from, Target to, int64_t rows, int64_t columns, bool source_first) {
+    // Triples that lie end to end are moved as quadruples: the fourth item is the next triple's
+    // first. That leaves the last triple, which has no next.
+    if (rows >= kWidth && (source_first || columns < kWidth)) {
+      if (columns >= kGroup) return split_rows<kGroup>(from, to, rows, columns);
+      if (columns == 2 || rows == kWidth || from.row_stride != columns * kFromBytes) {
+        return split_rows<2>(from, to, rows, columns);
       }
+      split_rows<kGroup, kGroup - 1>(from, to, rows - 1, columns);
+      return copy_short_rows<1>(from.from_row(rows - 1), to.from_row(rows - 1), 1, columns);
     }
+    if (rows >= kGroup) return weave_rows<kGroup>(from, to, rows, columns);
+    if (rows == 2 || columns == kWidth || to.column_stride != rows * kToBytes) {
+      return weave_rows<2>(from, to, rows, columns);
+    }
+    weave_rows<kGroup, kGroup - 1>(from, to, rows, columns - 1);
+    copy_short_rows<1>(from.transposed().from_row(columns - 1),
+                       to.transposed().from_row(columns - 1), 1, rows);
   }
-}
 
-// The source is dense along its rows and the target along its columns; neither side is shorter
-// than a vector. Edge squares step back to end with the block.
-template <class From, class To>
-void copy_transposing(Source from, Target to, int64_t rows, int64_t columns) {
-  constexpr int kWidth = kLanes<Compute<From>>;
-  for (int64_t next_row = 0; next_row < rows; next_row += kWidth) {
-    const int64_t row = lesser(next_row, rows - kWidth);
-    for (int64_t next_column = 0; next_column < columns; next_column += kWidth) {
-      const int64_t column = lesser(next_column, columns - kWidth);
-      const std::byte* source = from.at(row, column);
-      std::byte* target = to.at(row, column);
-      Vec<Compute<From>> square[kWidth];
-      unroll<kWidth>([&](auto i) GRADKIT_INLINE_LAMBDA {
-        square[i] = load<From>(source + i * from.row_stride);
+  // Reads `group` items from each of a vector's worth of rows, and writes `kept` whole vectors.
+  template <int group, int kept = group>
+  static void split_rows(Source from, Target to, int64_t rows, int64_t columns) {
+    cover(rows, kWidth, [&](int64_t row) GRADKIT_INLINE_LAMBDA {
+      cover(columns, kept, [&](int64_t column) GRADKIT_INLINE_LAMBDA {
+        const std::byte* source = from.data + row * from.row_stride + column * kFromBytes;
+        std::byte* target = to.data + row * kToBytes + column * to.column_stride;
+        V lines[group];
+        unroll<group>([&](auto i) GRADKIT_INLINE_LAMBDA {
+          lines[i] = load_pieces<group>(source + i * from.row_stride, group * from.row_stride);
+        });
+        transpose_groups(lines);
+        unroll<kept>([&](auto i) GRADKIT_INLINE_LAMBDA {
+          store<To>(target + i * to.column_stride, lines[i]);
+        });
       });
-      transpose(square);
-      unroll<kWidth>([&](auto i) GRADKIT_INLINE_LAMBDA {
-        store<To>(target + i * to.column_stride, square[i]);
-      });
-    }
+    });
   }
-}
 
-template <class From, class To>
-void copy(Source from, Target to, int64_t rows, int64_t columns) {
-  constexpr int kWidth = kLanes<Compute<From>>;
-  if (rows >= kWidth && columns >= kWidth) {
-    if (from.column_stride == kItemBytes<From> && to.row_stride == kItemBytes<To>) {
-      return copy_transposing<From, To>(from, to, rows, columns);
-    }
-    if (from.row_stride == kItemBytes<From> && to.column_stride == kItemBytes<To>) {
-      return copy_transposing<From, To>(from.transposed(), to.transposed(), columns, rows);
-    }
+  // Reads whole vectors from `kept` rows, and writes `group` items to each column, in order.
+  template <int group, int kept = group>
+  static void weave_rows(Source from, Target to, int64_t rows, int64_t columns) {
+    cover(columns, kWidth, [&](int64_t column) GRADKIT_INLINE_LAMBDA {
+      cover(rows, kept, [&](int64_t row) GRADKIT_INLINE_LAMBDA {
+        const std::byte* source = from.data + row * from.row_stride + column * kFromBytes;
+        std::byte* target = to.data + row * kToBytes + column * to.column_stride;
+        V lines[group] = {};
+        unroll<kept>([&](auto i) GRADKIT_INLINE_LAMBDA {
+          lines[i] = load<From>(source + i * from.row_stride);
+        });
+        transpose_groups(lines);
+        typename Storage<To>::Raw raw[group];
+        unroll<group>([&](auto i)
+                          GRADKIT_INLINE_LAMBDA { raw[i] = Storage<To>::narrow(lines[i]); });
+        unroll<kWidth>([&](auto i) GRADKIT_INLINE_LAMBDA {
+          write_piece<group * kToBytes, i / group>(target + i * to.column_stride, raw[i % group]);
+        });
+      });
+    });
   }
-  const bool dense = from.column_stride == kItemBytes<From> && to.column_stride == kItemBytes<To>;
-  if (columns < kWidth && rows >= kWidth && (!dense || columns == 1)) {
-    return copy_rows<From, To>(from.transposed(), to.transposed(), columns, rows);
-  }
-  copy_rows<From, To>(from, to, rows, columns);
-}
+};
+
+// Whether the block is better seen with its rows in the opposite order, when it is a transpose.
+bool runs_upwards(const Block& block) { return block.row_stride == -item_size(block.dtype); }
 
 }  // namespace
 
 void pack(const std::byte* source, const Block& block, void* tile, int64_t pitch) {
   with_storage(block.dtype, [&]<class S>(S) {
-    constexpr int64_t kItem = kItemBytes<Compute<S>>;
-    copy<S, Compute<S>>({source, block.row_stride, block.column_stride},
-                        {static_cast<std::byte*>(tile), pitch * kItem, kItem}, block.rows,
-                        block.columns);
+    using T = Compute<S>;
+    Source from{source, block.row_stride, block.column_stride};
+    Target to{static_cast<std::byte*>(tile), pitch * kItemBytes<T>, kItemBytes<T>};
+    if (runs_upwards(block) && block.rows > 1 && block.columns > 1) {
+      from = from.upside_down(block.rows);
+      to = to.upside_down(block.rows);
+    }
+    Copier<S, T>::copy(from, to, block.rows, block.columns, true);
   });
 }
 
 void unpack(const void* tile, int64_t pitch, const Block& block, std::byte* destination) {
   with_storage(block.dtype, [&]<class S>(S) {
-    constexpr int64_t kItem = kItemBytes<Compute<S>>;
-    copy<Compute<S>, S>({static_cast<const std::byte*>(tile), pitch * kItem, kItem},
-                        {destination, block.row_stride, block.column_stride}, block.rows,
-                        block.columns);
+    using T = Compute<S>;
+    Source from{static_cast<const std::byte*>(tile), pitch * kItemBytes<T>, kItemBytes<T>};
+    Target to{destination, block.row_stride, block.column_stride};
+    if (runs_upwards(block) && block.rows > 1 && block.columns > 1) {
+      from = from.upside_down(block.rows);
+      to = to.upside_down(block.rows);
+    }
+    Copier<T, S>::copy(from, to, block.rows, block.columns, false);
   });
 }
 

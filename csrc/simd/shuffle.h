@@ -38,40 +38,56 @@ constexpr int zipped_lane(int i) {
   return i / group * group + half * group / 2 + i % group / 2 + i % 2 * lanes;
 }
 
-// Takes the even or the odd blocks of `block` lanes from two vectors in turn.
-template <int lanes, int block, int half>
-constexpr int exchanged_lane(int i) {
-  return (i & ~block) + half * block + (i & block ? lanes : 0);
+// Transposes each square of `group` vectors by `group` lanes. Within 16 bytes, x86's shuffles are
+// at their cheapest.
+template <class V, int group>
+GRADKIT_INLINE void transpose_groups(V (&rows)[group]) {
+  unroll<__builtin_ctz(group)>([&](auto) GRADKIT_INLINE_LAMBDA {
+    V zipped[group];
+    unroll<group>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      zipped[i] =
+          shuffle<zipped_lane<kLanes<LaneOf<V>>, group, i % 2>>(rows[i / 2], rows[(i + group) / 2]);
+    });
+    unroll<group>([&](auto i) GRADKIT_INLINE_LAMBDA { rows[i] = zipped[i]; });
+  });
 }
 
-template <int block, class V, int lanes>
-GRADKIT_INLINE void exchange_blocks(V (&rows)[lanes]) {
-  if constexpr (block < lanes) {
-    unroll<lanes>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      if constexpr ((i & block) == 0) {
-        const V a = rows[i], b = rows[i + block];
-        rows[i] = shuffle<exchanged_lane<lanes, block, 0>>(a, b);
-        rows[i + block] = shuffle<exchanged_lane<lanes, block, 1>>(a, b);
-      }
-    });
-    exchange_blocks<2 * block>(rows);
+template <class Half, int... lane>
+GRADKIT_INLINE auto join(Half low, Half high, std::integer_sequence<int, lane...>) {
+#if defined(__clang__) || __GNUC__ >= 12
+  return __builtin_shufflevector(low, high, lane...);
+#else
+  const Half halves[] = {low, high};
+  return read<typename VectorOf<LaneOf<Half>, 2 * sizeof(Half)>::Type>(halves);
+#endif
+}
+
+// A vector of `bytes`, read in pieces of `piece` bytes, 4 or more, that lie `stride` bytes apart.
+template <int bytes, int piece>
+GRADKIT_INLINE typename VectorOf<uint32_t, bytes>::Type read_pieces(const std::byte* source,
+                                                                    int64_t stride) {
+  using Words = typename VectorOf<uint32_t, bytes>::Type;
+  if constexpr (bytes == piece) {
+    return read<Words>(source);
+  } else if constexpr (bytes > 16) {
+    return join(read_pieces<bytes / 2, piece>(source, stride),
+                read_pieces<bytes / 2, piece>(source + bytes / 2 / piece * stride, stride),
+                std::make_integer_sequence<int, bytes / 4>());
+  } else if constexpr (piece == 8) {
+    using Pair = VectorOf<uint64_t, 16>::Type;
+    return bit_cast<Words>(Pair{read<uint64_t>(source), read<uint64_t>(source + stride)});
+  } else {
+    Words words{};
+    unroll<bytes / piece>(
+        [&](auto i) GRADKIT_INLINE_LAMBDA { words[+i] = read<uint32_t>(source + i * stride); });
+    return words;
   }
 }
 
-// Transposes a square of lanes: first within each 16 bytes, where x86's shuffles are cheapest.
-template <class V, int lanes>
-GRADKIT_INLINE void transpose(V (&rows)[lanes]) {
-  constexpr int kGroup = 16 / sizeof(LaneOf<V>);
-  unroll<kGroup / 2>([&](auto) GRADKIT_INLINE_LAMBDA {
-    V zipped[lanes];
-    unroll<lanes>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      constexpr int kFirst = i / kGroup * kGroup + i % kGroup / 2;
-      zipped[i] =
-          shuffle<zipped_lane<lanes, kGroup, i % 2>>(rows[kFirst], rows[kFirst + kGroup / 2]);
-    });
-    unroll<lanes>([&](auto i) GRADKIT_INLINE_LAMBDA { rows[i] = zipped[i]; });
-  });
-  exchange_blocks<kGroup>(rows);
+// Writes piece number `index` of a vector.
+template <int piece, int index, class V>
+GRADKIT_INLINE void write_piece(std::byte* destination, V vector) {
+  __builtin_memcpy(destination, reinterpret_cast<const std::byte*>(&vector) + index * piece, piece);
 }
 
 }  // namespace gradkit::GRADKIT_ISA

@@ -40,7 +40,7 @@ void add_rows(const std::byte* source, Compute<S>* sums, BoxAxis rows, BoxAxis l
     } else {
       add_vectors([&](const std::byte* at) GRADKIT_INLINE_LAMBDA { return gather<S>(at, stride); });
     }
-    for (int64_t i = whole; i < lanes.count; ++i) to[i] += gather<S>(from + i * stride, 0)[0];
+    for (int64_t i = whole; i < lanes.count; ++i) to[i] += load_one<S>(from + i * stride);
   }
 }
 

@@ -1,4 +1,5 @@
 // unfold_grad sums a tile of outputs in the cache, one run of terms at a time, and writes it once.
+#include "ops/unfold/along_windows.h"
 #include "ops/unfold/any_strides.h"
 #include "ops/unfold/output.h"
 #include "simd/pairwise.h"
@@ -24,12 +25,14 @@ Tile tile_at(const Work& work, const Launch& launch, int64_t index, std::byte* s
   };
   tile.grad = launch.inputs[0] + offset(kGrad);
   tile.out = launch.outputs[0] + offset(kOut);
+  tile.grad_bytes = launch.inputs[0] + work.first_byte;
   tile.sums = scratch;
   return tile;
 }
 
 template <class S>
 void sum_run(const Work& work, const Tile& tile, const Terms& terms) {
+  if (work.path == Path::kAlongWindows) return AlongWindows<S>(work, tile, terms).sum();
   sum_any_strides<S>(work, tile, terms);
 }
 

@@ -150,6 +150,12 @@ class TileBudget {
   int64_t values_;
 };
 
+// That path numbers a window's elements in 32-bit lanes.
+bool can_run_along_windows(const Work& work, const TensorMeta& grad) {
+  return work.axes[kPhase].strides[kGrad] == item_size(work.dtype) && work.size <= INT32_MAX &&
+         !has_holes(grad);
+}
+
 // Returns the values that a tile spans.
 int64_t tile_along_windows(Work& work, int64_t values) {
   TileAxis &inner = work.axes[kInner], &outer = work.axes[kOuter], &positions = work.axes[kPhase];
@@ -218,7 +224,7 @@ class GradientPlan final : public Plan {
     const int64_t value_bytes = item_size(compute_dtype(work_.dtype));
     const int64_t tile_values =
         std::clamp(outputs / least_tasks, kLeastTileValues, kTileBytes / value_bytes);
-    const bool along_windows = false && !has_holes(call.inputs[0]);
+    const bool along_windows = can_run_along_windows(work_, call.inputs[0]);
     work_.path = along_windows ? Path::kAlongWindows : Path::kAnyStrides;
     const int64_t spanned =
         (along_windows ? tile_along_windows : tile_any_strides)(work_, tile_values);

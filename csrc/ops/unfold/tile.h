@@ -24,11 +24,18 @@ struct Terms {
   Range elements;
 };
 
+template <class S>
+GRADKIT_INLINE Compute<S> load_one(const std::byte* source) {
+  return Storage<S>::widen(typename Storage<S>::Raw{read<typename Storage<S>::Item>(source)})[0];
+}
+
 struct Tile {
   Range ranges[kTileRank];
   // Window 0, element 0 and position 0, at the tile's first inner and outer index.
   const std::byte* grad;
   std::byte* out;
+  // The lowest address in grad_out.
+  const std::byte* grad_bytes;
   // In the compute type, from the tile's first output, with the pitches of Work::axes.
   std::byte* sums;
 };
