@@ -3,6 +3,8 @@ project(gradkit LANGUAGES CXX)
 
 option(GRADKIT_PYTHON "Build the Python extension" ON)
 option(GRADKIT_WERROR "Treat compiler warnings as errors" OFF)
+option(GRADKIT_NATIVE_TESTS "Build the C++ test programs" OFF)
+option(GRADKIT_EMULATE_AVX512 "For tests: run the AVX-512 kernels on AVX2, through SIMDe" OFF)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -28,4 +30,8 @@ target_compile_options(gradkit_flags INTERFACE -ffp-contract=off -fno-math-errno
 include(cmake/Core.cmake)
 if(GRADKIT_PYTHON)
   include(cmake/Python.cmake)
+endif()
+if(GRADKIT_NATIVE_TESTS)
+  enable_testing()
+  add_subdirectory(tests/native)
 endif()

@@ -28,7 +28,8 @@ PYTEST := PATH="$(CURDIR)/$(FULL)/bin:$$PATH" OMP_WAIT_POLICY=passive $(FULL)/bi
 .PHONY: help demo test test-slow bench lint format wheel environment clean
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' Makefile | awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
+	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' $(MAKEFILE_LIST) | \
+	  awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
 
 demo: $(SMALL)/.gradkit ## Compute the four gradients, with their errors and times
 	@$(SMALL)/bin/gradkit demo
@@ -59,6 +60,8 @@ environment: $(FULL)/.requirements ## Install the tests' dependencies in build/f
 
 clean: ## Remove every build and environment
 	rm -rf build dist
+
+include tests/native/checks.mk
 
 $(SMALL)/pyvenv.cfg $(FULL)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -6,7 +6,7 @@ file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/simd/*.cpp csrc/ops/*/*kernel.cp
 list(REMOVE_ITEM plan_sources ${kernel_sources})
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(default_isas generic avx2)
+  set(default_isas generic avx2 avx512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(default_isas generic neon)
 else()
@@ -18,20 +18,35 @@ set(GRADKIT_ISAS "${default_isas}" CACHE STRING "Instruction sets to build, plai
 set(isa_generic kGeneric 16)
 set(isa_neon kNeon 16)
 set(isa_avx2 kAvx2 32 -mavx2 -mfma -mf16c)
+set(isa_avx512 kAvx512 64 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+
+if(GRADKIT_EMULATE_AVX512)
+  # GCC's note on passing 64-byte vectors without AVX-512 concerns no call between builds.
+  set(isa_avx512 kAvx512 64 -mavx2 -mfma -mf16c -Wno-psabi -O1)
+  set(header_avx512 "${PROJECT_SOURCE_DIR}/tests/native/emulated_avx512.h")
+  set_source_files_properties(csrc/core/isa.cpp
+                              PROPERTIES COMPILE_DEFINITIONS GRADKIT_EMULATE_AVX512)
+endif()
 
 add_library(gradkit_core STATIC ${plan_sources})
 target_link_libraries(gradkit_core PUBLIC gradkit_flags Threads::Threads PRIVATE OpenMP::OpenMP_CXX)
 
 foreach(isa IN LISTS GRADKIT_ISAS)
+  if(NOT isa_${isa})
+    message(FATAL_ERROR "GRADKIT_ISAS has '${isa}'; expected generic, avx2, avx512 or neon")
+  endif()
   set(flags ${isa_${isa}})
   list(POP_FRONT flags enumerator vector_bytes)
   list(APPEND enumerators "Isa::${enumerator}")
+  if(NOT header_${isa})
+    set(header_${isa} "simd/isa/${isa}.h")
+  endif()
   add_library(gradkit_${isa} OBJECT ${kernel_sources})
   target_link_libraries(gradkit_${isa} PRIVATE gradkit_flags)
   # The kernels are vectorised and unrolled by hand, so -O3 would only lengthen the build.
-  target_compile_options(gradkit_${isa} PRIVATE ${flags} $<$<CONFIG:Release>:-O2>)
+  target_compile_options(gradkit_${isa} PRIVATE $<$<CONFIG:Release>:-O2> ${flags})
   target_compile_definitions(gradkit_${isa} PRIVATE GRADKIT_ISA=${isa}
-    GRADKIT_ISA_HEADER="simd/isa/${isa}.h" GRADKIT_VECTOR_BYTES=${vector_bytes})
+    GRADKIT_ISA_HEADER="${header_${isa}}" GRADKIT_VECTOR_BYTES=${vector_bytes})
   target_sources(gradkit_core PRIVATE $<TARGET_OBJECTS:gradkit_${isa}>)
 endforeach()
 

@@ -1,0 +1,12 @@
+# The C++ test programs. checks.mk builds them in each configuration.
+
+add_executable(kernel_hashes cases.cpp evaluate.cpp main.cpp placed.cpp values.cpp)
+target_link_libraries(kernel_hashes PRIVATE gradkit_core)
+target_compile_options(kernel_hashes PRIVATE -O1)
+
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
+  add_library(openmp_on_threads SHARED openmp_on_threads.cpp)
+  target_link_libraries(openmp_on_threads PRIVATE gradkit_flags Threads::Threads)
+  set_target_properties(openmp_on_threads PROPERTIES CXX_VISIBILITY_PRESET default)
+  set_target_properties(OpenMP::OpenMP_CXX PROPERTIES INTERFACE_LINK_LIBRARIES openmp_on_threads)
+endif()

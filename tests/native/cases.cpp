@@ -1,0 +1,202 @@
+#include "cases.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "ops/cdist/operators.h"
+#include "ops/grouped_bias/operators.h"
+#include "ops/swiglu/operators.h"
+#include "ops/unfold/operators.h"
+
+namespace gradkit::testing {
+namespace {
+
+constexpr DType kFloatTypes[] = {DType::kFloat32, DType::kFloat16, DType::kBFloat16,
+                                 DType::kFloat64};
+constexpr int kTypes = std::size(kFloatTypes);
+
+// Past four of the widest vectors.
+constexpr int kWidthCases = kTypes * 68;
+constexpr int kFreeCases = kTypes * 60;
+constexpr int kLargeCases = kTypes * 7;
+constexpr int64_t kSmallElements = 4'000;
+// Enough for several threads, and for sums of many levels.
+constexpr int64_t kLargeElements = 100'000;
+
+// What a case is made from.
+struct Recipe {
+  Random& random;
+  DType dtype;
+  Style style;
+  // The row width, or 0 for any.
+  int64_t width;
+  int64_t elements;
+
+  // `count` sizes, at least one, whose product is about `total` or less. The last is the width.
+  Dims sizes(int count, int64_t total) const {
+    Dims shape;
+    for (int dim = 0; dim < count; ++dim) shape.push_back(1);
+    const int free = count - (width > 0);
+    if (width > 0) total /= shape[free] = width;
+    if (free == 0) return shape;
+    const int64_t first = random.between(0, free - 1);
+    for (int i = 0; i < free; ++i) {
+      const bool takes_rest = i == free - 1 && (elements > kSmallElements || random.one_in(2));
+      const int64_t size = takes_rest ? greater<int64_t>(total, 1) : random.size_up_to(total);
+      total /= shape[(first + i) % free] = size;
+    }
+    if (width == 0 && random.one_in(20)) shape[first] = 0;
+    return shape;
+  }
+
+  int rank_up_to(int most) const { return static_cast<int>(random.between(1, most)); }
+
+  Values values(const Dims& shape) const {
+    Values drawn = random_values(random, dtype, shape, style);
+    // A few inputs repeat a row or a value, as the gradient of a sum does.
+    if (!drawn.items.empty() && shape.size() > 0 && random.one_in(16)) {
+      const auto period = static_cast<size_t>(random.pick<int64_t>({1, shape.from_end(1)}));
+      for (size_t i = period; i < drawn.items.size(); ++i) drawn.items[i] = drawn.items[i - period];
+    }
+    return drawn;
+  }
+};
+
+Case swiglu_case(const Operator& op, const Recipe& recipe) {
+  const Dims half = recipe.sizes(recipe.rank_up_to(4), recipe.elements);
+  const int64_t dim = recipe.random.between(-half.size(), half.size() - 1);
+  Dims packed = half;
+  packed[resolve_dim(dim, half.size(), "x")] *= 2;
+  Case test;
+  test.integers = {dim};
+  for (size_t i = 0; i < op.inputs.size(); ++i) {
+    const bool is_packed = op.integer_count > 0 && i + 1 == op.inputs.size();
+    test.inputs.push_back(recipe.values(is_packed ? packed : half));
+  }
+  return test;
+}
+
+Case grouped_bias_case(const Operator& op, const Recipe& recipe) {
+  Random& random = recipe.random;
+  const Dims sizes = recipe.sizes(3, recipe.elements);
+  const int64_t groups = sizes[0], rows = groups * sizes[1], width = sizes[2];
+  const bool indexed = !random.one_in(4);
+  const bool counts = indexed && random.one_in(2), padded = indexed && random.one_in(3);
+  Case test;
+  test.integers = {counts, padded};
+  test.inputs.push_back(recipe.values(indexed ? Dims{rows, width} : sizes));
+  if (&op == &kGroupedBiasAdd) test.inputs.push_back(recipe.values({groups, width}));
+  if (!indexed) return test;
+
+  std::vector<uint64_t> ends(groups);
+  for (uint64_t& end : ends) end = random.between(0, rows);
+  std::sort(ends.begin(), ends.end());
+  if (groups > 0 && !padded) ends.back() = rows;
+  for (int64_t group = groups - 1; counts && group > 0; --group) ends[group] -= ends[group - 1];
+  test.inputs.push_back({random.pick({DType::kInt32, DType::kInt64}), {groups}, ends});
+  return test;
+}
+
+Case unfold_grad_case(const Operator&, const Recipe& recipe) {
+  Random& random = recipe.random;
+  const int rank = recipe.rank_up_to(4);
+  // Half of the cases have the short windows of convolutions.
+  const int64_t short_size = random.one_in(2) ? random.between(1, 9) : 0;
+  Dims windows =
+      recipe.sizes(rank + !short_size, recipe.elements / greater<int64_t>(short_size, 1));
+  if (short_size) {
+    windows.push_back(short_size);
+  } else if (random.one_in(2)) {
+    std::swap(windows[rank], windows[rank - 1]);
+  }
+  const int64_t dim = random.between(0, rank - 1), size = windows[rank];
+  windows[dim] = greater<int64_t>(windows[dim], 1);
+  const int64_t step = greater<int64_t>(
+      1, random.pick<int64_t>({1, 1, 2, 3, 4, size / 2, size, size + 1, random.size_up_to(size)}));
+  Dims input(windows.begin(), windows.begin() + rank);
+  input[dim] = (windows[dim] - 1) * step + size + random.between(0, step - 1);
+  Case test;
+  test.integers = {random.one_in(2) ? dim : dim - rank, size, step};
+  test.integers.append(input.begin(), input.end());
+  test.inputs.push_back(recipe.values(windows));
+  return test;
+}
+
+Case cdist_case(const Operator& op, const Recipe& recipe) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  Random& random = recipe.random;
+  Dims shape1, shape2;
+  int64_t terms = 4 * recipe.elements;
+  for (int64_t dims = random.pick({0, 0, 0, 1, 2}); dims > 0; --dims) {
+    const int64_t size = random.between(2, 3);
+    shape1.push_back(random.one_in(3) ? 1 : size);
+    // x2 may lack its leading dimensions.
+    if (shape2.size() > 0 || !random.one_in(3)) shape2.push_back(random.one_in(3) ? 1 : size);
+    terms /= size;
+  }
+  const Dims sizes = recipe.sizes(3, terms);
+  for (int64_t size : {sizes[0], sizes[2]}) shape1.push_back(size);
+  for (int64_t size : {sizes[1], sizes[2]}) shape2.push_back(size);
+
+  Case test;
+  test.real = random.pick<double>(
+      {0, 1, 1, 1, 2, 2, 2, 2, kInfinity, kInfinity, 0.1, 0.5, 1.5, 2.5, 3, 4, 7, 50, 1000});
+  test.inputs = {recipe.values(shape1), recipe.values(shape2)};
+  if (random.one_in(2)) test.output_dtype = compute_dtype(recipe.dtype);
+  // The two sets may share a point.
+  std::vector<uint64_t>&x1 = test.inputs[0].items, &x2 = test.inputs[1].items;
+  if (!x1.empty() && !x2.empty() && random.one_in(3)) std::copy_n(x1.begin(), sizes[2], x2.begin());
+  if (&op == &kCdist) return test;
+
+  Values distances = evaluate_plainly(kCdist, test)[0];
+  // The backward takes its distances as given, true or not.
+  if (random.one_in(10)) {
+    distances = random_values(random, distances.dtype, distances.shape, Style::kWithSpecial);
+    const uint64_t sign_bit = uint64_t{1} << (8 * item_size(distances.dtype) - 1);
+    for (uint64_t& item : distances.items) item &= ~sign_bit;
+  }
+  Recipe for_grad = recipe;
+  if (random.one_in(2)) for_grad.style = Style::kOrdinary;
+  test.inputs.insert(test.inputs.begin(), for_grad.values(distances.shape));
+  test.inputs.push_back(std::move(distances));
+  test.output_dtype.reset();
+  return test;
+}
+
+constexpr struct {
+  const Operator* op;
+  Case (*make)(const Operator&, const Recipe&);
+} kMakers[] = {
+    {&kCdist, cdist_case},
+    {&kCdistBackward, cdist_case},
+    {&kCdistBackwardBoth, cdist_case},
+    {&kGroupedBiasAdd, grouped_bias_case},
+    {&kGroupedBiasAddGrad, grouped_bias_case},
+    {&kSiluMul, swiglu_case},
+    {&kSiluMulGrad, swiglu_case},
+    {&kSwiglu, swiglu_case},
+    {&kSwigluGrad, swiglu_case},
+    {&kUnfoldGrad, unfold_grad_case},
+};
+
+}  // namespace
+
+int case_count() { return kWidthCases + kFreeCases + kLargeCases; }
+
+Case make_case(const Operator& op, int index, Random& random) {
+  using enum Style;
+  const bool large = index >= kWidthCases + kFreeCases;
+  // Extreme values would make every long sum NaN or its largest term, and so hide its order.
+  const Style style = large ? random.pick({kOrdinary, kOrdinary, kOrdinary, kWithSpecial})
+                            : random.pick({kOrdinary, kOrdinary, kOrdinary, kCoarse, kClustered,
+                                           kScaledRows, kWithSpecial, kAnyBits});
+  const Recipe recipe{random, kFloatTypes[index % kTypes], style,
+                      index < kWidthCases ? index / kTypes + 1 : 0,
+                      large ? kLargeElements : kSmallElements};
+  for (const auto& maker : kMakers) {
+    if (maker.op == &op) return maker.make(op, recipe);
+  }
+  throw std::runtime_error("this operator has no entry in tests/native/cases.cpp");
+}
+
+}  // namespace gradkit::testing

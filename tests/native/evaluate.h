@@ -1,0 +1,26 @@
+// Runs a case through the operator interface. A write outside the outputs throws.
+#pragma once
+
+#include <optional>
+
+#include "core/operator.h"
+#include "values.h"
+
+namespace gradkit::testing {
+
+struct Case {
+  // Without the absent optional ones, which come last.
+  std::vector<Values> inputs;
+  Dims integers;
+  double real = 0;
+  // Where it is not the first input's.
+  std::optional<DType> output_dtype;
+};
+
+// Contiguous, aligned and on one thread. Both give the outputs with their NaNs canonical.
+std::vector<Values> evaluate_plainly(const Operator& op, const Case& test);
+
+// With random layouts and threads, and now and then in place.
+std::vector<Values> evaluate_awkwardly(const Operator& op, const Case& test, Random& random);
+
+}  // namespace gradkit::testing

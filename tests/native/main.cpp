@@ -1,0 +1,83 @@
+// kernel_hashes ISA [OPERATOR [CASE]]
+//
+// Runs every operator over seeded cases and prints a hash of each one's outputs, for comparing
+// builds. Fails if a case's bits change with its layout or threads, or if it writes out of bounds.
+#include <cstdlib>
+#include <iomanip>
+#include <iostream>
+#include <string_view>
+
+#include "cases.h"
+#include "ops/registry.h"
+
+namespace gradkit::testing {
+namespace {
+
+uint64_t mix(uint64_t hash, uint64_t item) { return Random(hash ^ item).bits(); }
+
+uint64_t hash_of(const std::vector<Values>& outputs) {
+  uint64_t hash = 0;
+  for (const Values& output : outputs) {
+    for (uint64_t item : output.items) hash = mix(hash, item);
+  }
+  return hash;
+}
+
+void describe(std::ostream& line, const Case& test) {
+  for (const Values& input : test.inputs) line << ' ' << input.dtype << input.shape;
+  line << " integers " << test.integers << " real " << test.real;
+}
+
+bool run_case(const Operator& op, int index) {
+  uint64_t seed = static_cast<uint64_t>(index);
+  for (char letter : std::string_view(op.name)) seed = mix(seed, static_cast<uint64_t>(letter));
+  Random random(seed);
+  std::ostringstream line;
+  line << op.name << ' ' << index;
+  try {
+    const Case test = make_case(op, index, random);
+    describe(line, test);
+    // Printed first, so that a crash leaves its case as the last line.
+    std::cout << line.str() << std::flush;
+    const uint64_t hash = hash_of(evaluate_plainly(op, test));
+    if (hash_of(evaluate_awkwardly(op, test, random)) != hash) {
+      throw std::runtime_error("the bits depend on the layout, the threads or unwritten memory");
+    }
+    std::cout << ": " << std::hex << std::setw(16) << std::setfill('0') << hash << '\n';
+    return true;
+  } catch (const std::exception& error) {
+    std::cout << ": failed\n";
+    std::cerr << line.str() << ": " << error.what() << '\n';
+    return false;
+  }
+}
+
+}  // namespace
+}  // namespace gradkit::testing
+
+int main(int argc, char** argv) {
+  using namespace gradkit;
+  if (argc < 2) {
+    std::cerr << "usage: kernel_hashes ISA [OPERATOR [CASE]], with an ISA from:";
+    for (Isa isa : available_isas()) std::cerr << ' ' << isa_name(isa);
+    std::cerr << '\n';
+    return EXIT_FAILURE;
+  }
+  try {
+    select_isa(argv[1]);
+  } catch (const Refusal& refusal) {
+    std::cerr << refusal.what() << '\n';
+    return EXIT_FAILURE;
+  }
+  int ran = 0, failed = 0;
+  for (const Operator* op : all_operators()) {
+    if (!op->plan || (argc > 2 && std::string_view(argv[2]) != op->name)) continue;
+    for (int index = 0; index < testing::case_count(); ++index) {
+      if (argc > 3 && std::atoi(argv[3]) != index) continue;
+      ++ran;
+      failed += !testing::run_case(*op, index);
+    }
+  }
+  if (ran == 0) std::cerr << "no case matches\n";
+  return ran > 0 && failed == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+}
