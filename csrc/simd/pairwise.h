@@ -28,6 +28,20 @@ GRADKIT_INLINE void add_pairwise(V (&part)[count], int64_t index, bool last, V* 
   unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA { stack[level * level_stride + i] = part[i]; });
 }
 
+// add_pairwise for a part of any length in memory. Only the `last` leaves its result in `part`.
+template <class V>
+void add_array_pairwise(V* part, int64_t count, int64_t index, bool last, V* stack) {
+  const int top = __builtin_popcountll(static_cast<uint64_t>(index));
+  const int bottom = last ? 0 : top - __builtin_ctzll(~static_cast<uint64_t>(index));
+  V* total = last ? part : stack + bottom * count;
+  if (top == bottom && !last) __builtin_memcpy(total, part, count * sizeof(V));
+  for (int level = top - 1; level >= bottom; --level) {
+    const V* earlier = stack + level * count;
+    V* sum = level == bottom ? total : part;
+    for (int64_t i = 0; i < count; ++i) sum[i] = earlier[i] + part[i];
+  }
+}
+
 // Adds `parts` arrays of `count` vectors, `stride` vectors apart, pairwise into the first.
 template <class V>
 void reduce_pairwise(V* arrays, int64_t parts, int64_t stride, int64_t count) {

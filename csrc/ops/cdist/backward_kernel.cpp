@@ -1,0 +1,250 @@
+// The driver of cdist's backward: it packs tiles, and adds their sums pairwise into the gradients.
+#include "ops/cdist/backward_tile.h"
+#include "ops/cdist/terms.h"
+#include "simd/pairwise.h"
+
+namespace gradkit::GRADKIT_ISA {
+namespace {
+
+// Turns each -0 into +0, so that no difference is -0, and says whether any value is not finite.
+template <class T>
+bool make_plain(Matrix<T> tile, int64_t rows, int64_t columns) {
+  Mask<T> non_finite{};
+  for (int64_t row = 0; row < rows; ++row) {
+    Vec<T>* values = as_vectors(tile.at(row));
+    for (int64_t i = 0; i * kLanes<T> < columns; ++i) {
+      values[i] += Vec<T>{};
+      non_finite |= values[i] * 0 != 0;
+    }
+  }
+  return any(non_finite);
+}
+
+// One panel of one batch, and where its sums go.
+template <class T>
+class Unit {
+ public:
+  Unit(const BackwardWork& work, const Launch& launch, int64_t index)
+      : work(work),
+        launch(launch),
+        batch(work, index / work.panels.pieces()),
+        coordinates(work.panels[index % work.panels.pieces()]),
+        place_in_wave_(index % work.waves.size) {}
+
+  Layout layout(int side) const {
+    return work.narrow && side == kColumns ? Layout::kPointColumns : Layout::kPointRows;
+  }
+
+  Matrix<T> tile_at(int side, T* values) const {
+    const bool in_rows = layout(side) == Layout::kPointRows;
+    return {values, pitch_for(in_rows ? work.panels.size : work.sides[side].tiles.size)};
+  }
+
+  int64_t tile_vectors(int side) const { return work.tile_values[side] / kLanes<T>; }
+
+  // The sums of one tile of `side` over task number `part` of the other side.
+  T* partial_sums(int side, int64_t part, int64_t tile) const {
+    const int64_t parts = work.sides[1 - side].tasks.pieces(),
+                  tiles = work.sides[side].tiles.pieces();
+    return buffer_in<T>(launch, work.partial_sums[side]) +
+           ((place_in_wave_ * parts + part) * tiles + tile) * work.tile_values[side];
+  }
+
+  void write_gradient(int side, int64_t tile, T* values) const {
+    const PointSet& set = work.sides[side];
+    const Matrix<T> sums = tile_at(side, values);
+    batch.visit_points(side, kGradient, set.tiles[tile], coordinates, layout(side),
+                       [&](int64_t offset, const Block& block, int64_t row, int64_t column) {
+                         unpack(sums.at(row, column), sums.pitch, block,
+                                launch.outputs[set.output] + offset);
+                       });
+  }
+
+  const BackwardWork& work;
+  const Launch& launch;
+  const Batch batch;
+  const Range coordinates;
+
+ private:
+  int64_t place_in_wave_;
+};
+
+template <class T>
+class BackwardTask : Unit<T> {
+  using Unit<T>::work, Unit<T>::launch, Unit<T>::batch, Unit<T>::coordinates;
+
+ public:
+  BackwardTask(const Unit<T>& unit, const Worker& worker, const TaskTiles& tiles)
+      : Unit<T>(unit), worker_(worker), tiles_(tiles) {
+    with_term(work.norm, [&]<class Term>(Term) {
+      reads_distances_ = Term::kReadsDistance;
+      needs_plain_differences_ = Term::kNeedsPlainDifferences;
+    });
+    tile_.norm = work.norm;
+    tile_.p = T(work.p);
+    tile_.coordinates = coordinates.count;
+    tile_.planes = {buffer(work.planes), pitch_for(work.sides[kColumns].tiles.size)};
+    tile_.plane_values = work.sides[kRows].tiles.size * tile_.planes.pitch;
+    tile_.ahead = &ahead_;
+    for (int side : {kRows, kColumns}) {
+      tile_.points[side] = this->tile_at(side, buffer(work.points[side]));
+      tile_.sums[side] = this->tile_at(side, is_wanted(side) ? buffer(work.sums[side]) : nullptr);
+    }
+  }
+
+  void run() {
+    bool non_finite[2] = {};
+    for (TileIndex index = tiles_.first(); tiles_.holds(index) && !worker_.should_stop();
+         index = tiles_.after(index)) {
+      const Range rows = points_of(index, kRows), columns = points_of(index, kColumns);
+      for (int side : {kRows, kColumns}) {
+        if (needs_packing(index, side))
+          non_finite[side] = load_points(side, points_of(index, side));
+      }
+      tile_.rows = rows.count;
+      tile_.columns = columns.count;
+      tile_.has_non_finite = non_finite[kRows] || non_finite[kColumns];
+      tile_.grad = pairs(kGradInput, kGrad, kGradPlane, rows, columns);
+      tile_.distances = reads_distances_
+                            ? pairs(kDistanceInput, kDistance, kDistancePlane, rows, columns)
+                            : tile_.grad;
+      if (is_wanted(kColumns))
+        __builtin_memset(tile_.sums[kColumns].values, 0, work.tile_values[kColumns] * sizeof(T));
+      queue_what_follows(index);
+      (work.narrow ? add_narrow_tile<T> : add_wide_tile<T>)(tile_);
+      for (int side : {kRows, kColumns}) {
+        if (is_wanted(side)) keep_sums(side, index);
+      }
+    }
+  }
+
+ private:
+  T* buffer(Buffer place) const { return buffer_in<T>(launch, place, worker_.index()); }
+  bool is_wanted(int side) const { return work.sides[side].output != kNotWanted; }
+  Range points_of(TileIndex index, int side) const {
+    return work.sides[side].tiles[index.of[side]];
+  }
+
+  bool needs_packing(TileIndex index, int side) const {
+    if (side == kColumns) return tiles_.starts_column(index);
+    return tiles_.of[kRows].count > 1 || index.of[kColumns] == tiles_.of[kColumns].first;
+  }
+
+  // Whether this tile is the task's last for `side`'s sums.
+  bool completes(TileIndex index, int side) const {
+    return index.of[1 - side] + 1 == tiles_.of[1 - side].end();
+  }
+
+  bool load_points(int side, Range points) const {
+    const Layout layout = this->layout(side);
+    batch.load_points(launch, side, points, coordinates, layout, tile_.points[side]);
+    if (!needs_plain_differences_) return false;
+    return layout == Layout::kPointRows
+               ? make_plain(tile_.points[side], points.count, coordinates.count)
+               : make_plain(tile_.points[side], coordinates.count, points.count);
+  }
+
+  DenseRows<const std::byte> pairs(int input, Operand operand, int plane, Range rows,
+                                   Range columns) const {
+    const auto in_place =
+        batch.template pairs_in_place<T>(launch.inputs[input], operand, rows, columns);
+    if (in_place.data) return in_place;
+    const Matrix<T> packed{tile_.planes.values + plane * tile_.plane_values, tile_.planes.pitch};
+    batch.load_pairs(launch.inputs[input], operand, rows, columns, packed);
+    return dense_rows<const std::byte>(packed);
+  }
+
+  void queue_what_follows(TileIndex index) {
+    ahead_.clear();
+    const TileIndex next = tiles_.after(index);
+    if (!tiles_.holds(next)) return;
+    for (int side : {kRows, kColumns}) {
+      const PointSet& set = work.sides[side];
+      if (is_wanted(side) && completes(index, side) && work.sides[1 - side].tasks.pieces() == 1) {
+        batch.prefetch_points(ahead_, launch.outputs[set.output], side, kGradient,
+                              points_of(index, side), coordinates);
+      }
+      if (needs_packing(next, side))
+        batch.prefetch_points(ahead_, launch.inputs[set.input], side, kPoint, points_of(next, side),
+                              coordinates);
+    }
+    // The narrow kernel reads pairs at memory speed, and fetches its own next row.
+    if (work.narrow) return;
+    const Range rows = points_of(next, kRows), columns = points_of(next, kColumns);
+    batch.prefetch_pairs(ahead_, launch.inputs[kGradInput], kGrad, rows, columns);
+    if (reads_distances_)
+      batch.prefetch_pairs(ahead_, launch.inputs[kDistanceInput], kDistance, rows, columns);
+  }
+
+  // Adds the tile's sums to those of the task's earlier tiles, and passes on a finished total.
+  void keep_sums(int side, TileIndex index) const {
+    const Pieces& other_tasks = work.sides[1 - side].tasks;
+    const int64_t part = index.of[1 - side] - tiles_.of[1 - side].first;
+    const int64_t vectors = this->tile_vectors(side);
+    const int64_t open_tile = side == kRows ? index.of[kRows] - tiles_.of[kRows].first : 0;
+    Vec<T>* stack = as_vectors(buffer(work.stacks[side])) +
+                    open_tile * pairwise_depth(other_tasks.size) * vectors;
+    T* sums = tile_.sums[side].values;
+    add_array_pairwise(as_vectors(sums), vectors, part, completes(index, side), stack);
+    if (!completes(index, side)) return;
+    if (other_tasks.pieces() == 1) return this->write_gradient(side, index.of[side], sums);
+    const int64_t task = tiles_.of[1 - side].first / other_tasks.size;
+    __builtin_memcpy(this->partial_sums(side, task, index.of[side]), sums, vectors * kVectorBytes);
+  }
+
+  const Worker& worker_;
+  const TaskTiles& tiles_;
+  bool reads_distances_ = true;
+  bool needs_plain_differences_ = false;
+  BackwardTile<T> tile_;
+  PrefetchQueue ahead_;
+};
+
+// Calls body(unit, tile, worker) for each tile of `side` in each unit of `wave`.
+template <class T, class Body>
+void for_each_gradient_tile(const BackwardWork& work, const Launch& launch, Range wave, int side,
+                            const Body& body) {
+  const int64_t tiles = work.sides[side].tiles.pieces();
+  parallel_for(work.threads, wave.count * tiles, launch.interrupt,
+               [&](int64_t task, const Worker& worker) {
+                 body(Unit<T>(work, launch, wave.first + task / tiles), task % tiles, worker);
+               });
+}
+
+template <class T>
+void run_backward(const BackwardWork& work, const Launch& launch) {
+  const int64_t per_unit = work.norm == Norm::kZero ? 0 : tasks_per_unit(work);
+  for (int64_t wave_index = 0; wave_index < work.waves.pieces(); ++wave_index) {
+    const Range wave = work.waves[wave_index];
+    parallel_for(
+        work.threads, wave.count * per_unit, launch.interrupt,
+        [&](int64_t task, const Worker& worker) {
+          const TaskTiles tiles(work, task % per_unit);
+          BackwardTask<T>(Unit<T>(work, launch, wave.first + task / per_unit), worker, tiles).run();
+        });
+    for (int side : {kRows, kColumns}) {
+      const int64_t parts = per_unit > 0 ? work.sides[1 - side].tasks.pieces() : 0;
+      if (work.sides[side].output == kNotWanted || parts == 1) continue;
+      for_each_gradient_tile<T>(
+          work, launch, wave, side, [&](const Unit<T>& unit, int64_t tile, const Worker& worker) {
+            const int64_t vectors = unit.tile_vectors(side);
+            T* sums = parts > 0 ? unit.partial_sums(side, 0, tile)
+                                : buffer_in<T>(launch, work.sums[side], worker.index());
+            if (parts == 0) __builtin_memset(sums, 0, vectors * kVectorBytes);
+            reduce_pairwise(as_vectors(sums), parts, work.sides[side].tiles.pieces() * vectors,
+                            vectors);
+            unit.write_gradient(side, tile, sums);
+          });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gradkit::GRADKIT_ISA
+
+template <>
+void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const cdist::BackwardWork& work,
+                                                     const Launch& launch) {
+  using namespace GRADKIT_ISA;
+  (work.dtype == DType::kFloat64 ? run_backward<double> : run_backward<float>)(work, launch);
+}

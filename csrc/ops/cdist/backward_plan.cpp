@@ -1,0 +1,159 @@
+#include <algorithm>
+#include <cmath>
+
+#include "core/summation.h"
+#include "ops/cdist/plan.h"
+
+namespace gradkit::cdist {
+namespace {
+
+// Weighing the pairs again for each panel then adds about 4%.
+constexpr int64_t kPanelCoordinates = 128;
+// Bounds one level of the stack that holds a task's row sums between tiles of columns. With both
+// gradients, each task of rows costs a copy of the columns' gradient, so tasks are larger.
+constexpr int64_t kTaskRowValues = 32 << 10;
+constexpr int64_t kTaskRowValuesForBoth = 256 << 10;
+constexpr int64_t kTasksPerThreadForBoth = 4;
+
+class BackwardPlan final : public PairPlan {
+ public:
+  explicit BackwardPlan(const Call& call) : both_(call.outputs[1].present()) {
+    describe(work_, call, kX1Input, call.inputs[kDistanceInput], &call.inputs[kGradInput]);
+    auto& [rows, columns] = work_.sides;
+    rows.output = 0;
+    if (both_) columns.output = 1;
+    work_.narrow = work_.panels.count <= kNarrowCoordinates;
+    // Less than a run of x2's points would leave lanes idle, so x1's points take the lanes.
+    if (work_.narrow && columns.points.count() < kRunLength) std::swap(rows, columns);
+    choose_tiles();
+    choose_tasks();
+    reserve_buffers();
+  }
+
+ private:
+  void choose_tiles() {
+    auto& [rows, columns] = work_.sides;
+    const int64_t coordinates = std::max<int64_t>(work_.panels.count, 1);
+    const int64_t width =
+        round_up(ceil_div(coordinates, ceil_div(coordinates, kPanelCoordinates)), kBlock);
+    work_.panels.size = width;
+    // A tile of rows is one run of the columns' sums, and a narrow tile's columns are one run of
+    // each lane's. A wide tile's columns may be any power of two of runs.
+    int64_t tile_columns = kRunLength * kBlock;
+    if (!work_.narrow) {
+      const int64_t budget = rows.points.count() < kFewRows ? kStreamedTileBytes : kReusedTileBytes;
+      const int64_t column_bytes = item_size(compute_dtype(work_.dtype)) * (both_ ? 2 : 1) * width;
+      tile_columns =
+          std::clamp(power_of_two_from(budget / column_bytes + 1) / 2, kRunLength, kPassLength);
+    }
+    cut_into_tiles(rows, std::clamp<int64_t>(rows.points.count(), 1, kRunLength));
+    cut_into_tiles(columns, std::clamp<int64_t>(columns.points.count(), 1, tile_columns));
+    work_.tile_values[kRows] = rows.tiles.size * pitch_for(width);
+    work_.tile_values[kColumns] = work_.narrow ? coordinates * pitch_for(columns.tiles.size)
+                                               : columns.tiles.size * pitch_for(width);
+  }
+
+  void choose_tasks() {
+    auto& [rows, columns] = work_.sides;
+    const int64_t units = rows.batches.count() * work_.panels.pieces();
+    const int64_t per_thread = both_ ? kTasksPerThreadForBoth : kTasksPerThread;
+    const int64_t wanted = work_.threads > 1 ? per_thread * work_.threads : 1;
+    if (rows.output != kNotWanted && columns.tiles.pieces() > 1) {
+      const int64_t limit = both_ ? kTaskRowValuesForBoth : kTaskRowValues;
+      while (rows.tasks.size > 1 && rows.tasks.size * rows.tiles.size * work_.panels.size > limit)
+        rows.tasks.size /= 2;
+    }
+    if (both_) {
+      // Splitting one side copies the other's gradient, so keep the tasks near square.
+      const auto points = [](const PointSet& side) {
+        return side.tasks.size > 1 ? side.tasks.size * side.tiles.size : 0;
+      };
+      for (int64_t tasks = 2; tasks < 2 * wanted; tasks *= 2) {
+        split_tasks(work_, points(rows) >= points(columns) ? kRows : kColumns, units, tasks);
+      }
+    } else {
+      // Splitting the side whose gradient is wanted needs no partial sums.
+      const Side first = rows.output != kNotWanted ? kRows : kColumns;
+      split_tasks(work_, first, units, wanted);
+      split_tasks(work_, Side(1 - first), units, wanted);
+    }
+    work_.waves = {units, std::max<int64_t>(units, 1)};
+    if (is_split(kRows) || is_split(kColumns)) {
+      const int64_t tasks = std::max<int64_t>(rows.tasks.pieces() * columns.tasks.pieces(), 1);
+      work_.waves.size = std::min(work_.waves.size, ceil_div(wanted, tasks));
+    }
+  }
+
+  bool is_split(int side) const {
+    return work_.sides[side].output != kNotWanted && work_.sides[1 - side].tasks.pieces() > 1;
+  }
+
+  void reserve_buffers() {
+    const auto& [rows, columns] = work_.sides;
+    work_.planes =
+        reserve_per_thread(work_, rows.tiles.size * pitch_for(columns.tiles.size), kPairPlanes);
+    for (int side : {kRows, kColumns}) {
+      const PointSet &set = work_.sides[side], &other = work_.sides[1 - side];
+      const int64_t values = work_.tile_values[side];
+      work_.points[side] = reserve_per_thread(work_, values);
+      if (set.output == kNotWanted) continue;
+      work_.sums[side] = reserve_per_thread(work_, values);
+      // Rows are the inner loop, so all of a task's tiles of rows are under way at once.
+      const int64_t open_tiles = side == kRows ? set.tasks.size : 1;
+      work_.stacks[side] =
+          reserve_per_thread(work_, values, open_tiles * pairwise_depth(other.tasks.size));
+      if (is_split(side) && work_.waves.count > 0) {
+        work_.partial_sums[side].offset =
+            reserve_scratch({work_.waves.size, other.tasks.pieces(), set.tiles.pieces(), values,
+                             item_size(compute_dtype(work_.dtype))});
+      }
+    }
+  }
+
+  void execute(const Launch& launch) const override { dispatch(work_, launch); }
+
+  bool both_;
+  BackwardWork work_;
+};
+
+// At p = infinity a term needs the pair's exact maximum, which a 16-bit distance has lost. This
+// plan finds the maxima again, as float32 distances in the scratch.
+class RecomputingPlan final : public Plan {
+ public:
+  explicit RecomputingPlan(Call call) {
+    TensorMeta& distances = call.inputs[kDistanceInput];
+    distances = contiguous_meta("the float32 distances", DType::kFloat32, distances.shape);
+    check_layout(distances);
+    forward_ = plan_forward(
+        {{call.inputs[kX1Input], call.inputs[kX2Input]}, {distances}, {}, call.real, call.threads});
+    backward_ = std::make_unique<BackwardPlan>(call);
+    reserve_scratch({std::max(forward_->scratch_bytes(), backward_->scratch_bytes())});
+    distances_offset_ = reserve_scratch({byte_span(distances).last});
+  }
+
+ private:
+  void execute(const Launch& launch) const override {
+    std::byte* distances = launch.scratch + distances_offset_;
+    forward_->run({{launch.inputs[kX1Input], launch.inputs[kX2Input]},
+                   {distances},
+                   launch.scratch,
+                   launch.interrupt});
+    Launch backward = launch;
+    backward.inputs[kDistanceInput] = distances;
+    backward_->run(backward);
+  }
+
+  std::unique_ptr<Plan> forward_, backward_;
+  int64_t distances_offset_;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> plan_backward(const Call& call) {
+  const bool rounded_maxima = item_size(call.inputs[kDistanceInput].dtype) == 2 &&
+                              std::isinf(static_cast<float>(call.real));
+  if (rounded_maxima) return std::make_unique<RecomputingPlan>(call);
+  return std::make_unique<BackwardPlan>(call);
+}
+
+}  // namespace gradkit::cdist

@@ -1,0 +1,70 @@
+#include <algorithm>
+
+#include "core/summation.h"
+#include "ops/cdist/plan.h"
+
+namespace gradkit::cdist {
+namespace {
+
+// A row of a tile is a page of float32 results.
+constexpr int64_t kMaxTileColumns = 1024;
+constexpr int64_t kTilePairs = 8192;
+// With several panels the columns are packed again for each tile, which this many rows repay.
+constexpr int64_t kRepackedTileRows = 128;
+
+class ForwardPlan final : public PairPlan {
+ public:
+  explicit ForwardPlan(const Call& call) {
+    describe(work_, call, 0, call.outputs[0], nullptr);
+    auto& [rows, columns] = work_.sides;
+    if (is_better_transposed()) std::swap(rows, columns);
+    work_.panels.size = kPassLength;
+
+    const int64_t width = std::clamp<int64_t>(work_.panels.count, 1, kPassLength);
+    const int64_t tile_bytes =
+        rows.points.count() < kFewRows ? kStreamedTileBytes : kReusedTileBytes;
+    const int64_t fitting = tile_bytes / item_size(compute_dtype(work_.dtype)) / width;
+    const int64_t tile_columns =
+        std::clamp(std::min(fitting / kBlock * kBlock, round_up(columns.points.count(), kBlock)),
+                   kBlock, kMaxTileColumns);
+    const int64_t tile_rows = work_.panels.pieces() > 1
+                                  ? kRepackedTileRows
+                                  : power_of_two_from(kTilePairs / std::max(tile_columns, width));
+    cut_into_tiles(rows, std::clamp<int64_t>(rows.points.count(), 1, tile_rows));
+    cut_into_tiles(columns, tile_columns);
+    // Tasks that share no columns pack none twice.
+    for (Side side : {kColumns, kRows}) {
+      split_tasks(work_, side, rows.batches.count(),
+                  work_.threads > 1 ? kTasksPerThread * work_.threads : 1);
+    }
+
+    const int64_t pairs = rows.tiles.size * pitch_for(tile_columns);
+    work_.points[kRows] = reserve_per_thread(work_, rows.tiles.size * pitch_for(width));
+    work_.points[kColumns] = reserve_per_thread(work_, width * pitch_for(tile_columns));
+    work_.distances = reserve_per_thread(work_, pairs);
+    work_.scales = reserve_per_thread(work_, pairs);
+    work_.stack = reserve_per_thread(work_, pairs, pairwise_depth(work_.panels.pieces()));
+  }
+
+ private:
+  // Lanes run along the columns, so those should be many, and adjacent in the result. A distance
+  // has the same bits either way round.
+  bool is_better_transposed() const {
+    const Nest &rows = work_.sides[kRows].points, &columns = work_.sides[kColumns].points;
+    if (std::min(rows.count(), columns.count()) < kBlock) return rows.count() > columns.count();
+    const auto step = [](const Nest& points) {
+      return magnitude(points.axis(points.rank() - 1).strides[kDistance]);
+    };
+    return step(rows) < step(columns);
+  }
+
+  void execute(const Launch& launch) const override { dispatch(work_, launch); }
+
+  ForwardWork work_;
+};
+
+}  // namespace
+
+std::unique_ptr<Plan> plan_forward(const Call& call) { return std::make_unique<ForwardPlan>(call); }
+
+}  // namespace gradkit::cdist

@@ -1,0 +1,42 @@
+#pragma once
+
+#include "core/operator.h"
+#include "ops/cdist/work.h"
+
+namespace gradkit::cdist {
+
+std::unique_ptr<Plan> plan_forward(const Call& call);
+
+// Makes x2's gradient too if the call has a second output.
+std::unique_ptr<Plan> plan_backward(const Call& call);
+
+// Checks the two point sets, and gives the shape of their distances.
+Dims pair_shape(const TensorMeta& x1, const TensorMeta& x2);
+
+// What the forward's and the backward's plans share.
+class PairPlan : public Plan {
+ protected:
+  // Fills in all but the tiles, tasks, outputs and panel size, with x1 along the rows.
+  static void describe(Problem& problem, const Call& call, int x1_input,
+                       const TensorMeta& distances, const TensorMeta* grad);
+
+  // Halves `side`'s tasks until there are `wanted` for each `units`, or each is a single tile.
+  static void split_tasks(Problem& problem, Side side, int64_t units, int64_t wanted);
+
+  // Starts `side` off as one task. A task's tiles are always a power of two.
+  static void cut_into_tiles(PointSet& side, int64_t tile_points);
+
+  // Room for the product of `count` and `values` compute-type values, for each thread.
+  Buffer reserve_per_thread(const Problem& problem, int64_t values, int64_t count = 1);
+
+  // Enough tasks that a slow thread leaves the others little to wait for.
+  static constexpr int64_t kTasksPerThread = 8;
+  // The points that a tile reuses fill a quarter of a 512 KiB L2 cache.
+  static constexpr int64_t kReusedTileBytes = 128 << 10;
+  // With fewer rows, reading the columns' points costs more than the arithmetic on them. Their
+  // tiles are then kept within L1, and prefetching hides the reads.
+  static constexpr int64_t kFewRows = 8;
+  static constexpr int64_t kStreamedTileBytes = 16 << 10;
+};
+
+}  // namespace gradkit::cdist

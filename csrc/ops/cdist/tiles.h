@@ -1,0 +1,202 @@
+// Finding a tile's points and pairs in the caller's tensors, and copying them in and out.
+#pragma once
+
+#include "ops/cdist/work.h"
+#include "simd/pack.h"
+#include "simd/prefetch_queue.h"
+#include "simd/storage.h"
+
+namespace gradkit::GRADKIT_ISA {
+
+using namespace cdist;
+
+// Kernels take this many vectors of a few rows at once. Four rows of two are eight independent
+// sums, enough to hide an FMA's latency.
+inline constexpr int kStripVectors = 2;
+
+template <class T>
+inline constexpr DType kDTypeOf = sizeof(T) == 8 ? DType::kFloat64 : DType::kFloat32;
+
+template <class T>
+GRADKIT_INLINE T* buffer_in(const Launch& launch, Buffer buffer, int thread = 0) {
+  return reinterpret_cast<T*>(launch.scratch + buffer.offset + thread * buffer.thread_stride);
+}
+
+template <class T>
+GRADKIT_INLINE Vec<T>* as_vectors(T* values) {
+  return reinterpret_cast<Vec<T>*>(values);
+}
+
+// A tile in the scratch.
+template <class T>
+struct Matrix {
+  T* values;
+  int64_t pitch;
+
+  GRADKIT_INLINE T* at(int64_t row, int64_t column = 0) const {
+    return values + row * pitch + column;
+  }
+};
+
+// Compute-type values with dense rows, in the scratch or in a caller's tensor.
+template <class Byte>
+struct DenseRows {
+  Byte* data = nullptr;
+  int64_t row_stride = 0;
+
+  GRADKIT_INLINE Byte* row(int64_t index) const { return data + index * row_stride; }
+};
+
+template <class Byte, class T>
+DenseRows<Byte> dense_rows(Matrix<T> matrix) {
+  return {reinterpret_cast<Byte*>(matrix.values), matrix.pitch * kItemBytes<T>};
+}
+
+// Whether a tile gives each point a row or a column.
+enum class Layout { kPointRows, kPointColumns };
+
+// One batch of a problem. Each visitor gets a stretch of a tile that has plain strides: its byte
+// offset in the tensor, its block, and its first row and column in the tile.
+class Batch {
+ public:
+  Batch(const Problem& problem, int64_t index)
+      : problem_(problem),
+        starts_{problem.sides[kRows].batches.offsets_at(index),
+                problem.sides[kColumns].batches.offsets_at(index)} {}
+
+  template <class Visit>
+  void visit_points(int side, Operand operand, Range points, Range coordinates, Layout layout,
+                    const Visit& visit) const {
+    const int64_t step = problem_.sides[side].coordinate_strides[operand];
+    for_each_run(side, points, [&](const Nest::Run& run, int64_t place) {
+      const int64_t offset = starts_[side][operand] + run.start[operand] + coordinates.first * step;
+      const int64_t stride = run.axis.strides[operand];
+      if (layout == Layout::kPointRows) {
+        visit(offset, Block{problem_.dtype, run.axis.size, coordinates.count, stride, step}, place,
+              0);
+      } else {
+        visit(offset, Block{problem_.dtype, coordinates.count, run.axis.size, step, stride}, 0,
+              place);
+      }
+    });
+  }
+
+  template <class Visit>
+  void visit_pairs(Operand operand, Range rows, Range columns, const Visit& visit) const {
+    const DType dtype = operand == kDistance ? problem_.distance_dtype : problem_.dtype;
+    const int64_t start = starts_[kRows][operand] + starts_[kColumns][operand];
+    for_each_run(kRows, rows, [&](const Nest::Run& down, int64_t row) {
+      for_each_run(kColumns, columns, [&](const Nest::Run& across, int64_t column) {
+        visit(start + down.start[operand] + across.start[operand],
+              Block{dtype, down.axis.size, across.axis.size, down.axis.strides[operand],
+                    across.axis.strides[operand]},
+              row, column);
+      });
+    });
+  }
+
+  // Packs points, and zeroes what is left of each row's last block.
+  template <class T>
+  void load_points(const Launch& launch, int side, Range points, Range coordinates, Layout layout,
+                   Matrix<T> tile) const {
+    const bool in_rows = layout == Layout::kPointRows;
+    zero_last_blocks(tile, (in_rows ? points : coordinates).count,
+                     (in_rows ? coordinates : points).count);
+    const std::byte* data = launch.inputs[problem_.sides[side].input];
+    visit_points(side, kPoint, points, coordinates, layout,
+                 [&](int64_t offset, const Block& block, int64_t row, int64_t column) {
+                   pack(data + offset, block, tile.at(row, column), tile.pitch);
+                 });
+  }
+
+  template <class T>
+  void load_pairs(const std::byte* data, Operand operand, Range rows, Range columns,
+                  Matrix<T> tile) const {
+    visit_pairs(operand, rows, columns,
+                [&](int64_t offset, const Block& block, int64_t row, int64_t column) {
+                  pack(data + offset, block, tile.at(row, column), tile.pitch);
+                });
+  }
+
+  // The pairs where they lie, if they are dense rows of T. Otherwise null.
+  template <class T, class Byte>
+  DenseRows<Byte> pairs_in_place(Byte* data, Operand operand, Range rows, Range columns) const {
+    DenseRows<Byte> found;
+    visit_pairs(operand, rows, columns, [&](int64_t offset, const Block& block, int64_t, int64_t) {
+      const bool dense = block.column_stride == kItemBytes<T> || block.columns == 1;
+      if (dense && block.dtype == kDTypeOf<T> && block.rows == rows.count &&
+          block.columns == columns.count) {
+        found = {data + offset, block.row_stride};
+      }
+    });
+    return found;
+  }
+
+  void prefetch_points(PrefetchQueue& queue, const std::byte* data, int side, Operand operand,
+                       Range points, Range coordinates) const {
+    visit_points(side, operand, points, coordinates, Layout::kPointRows,
+                 [&](int64_t offset, const Block& block, int64_t, int64_t) {
+                   queue.add(data + offset, block);
+                 });
+  }
+
+  void prefetch_pairs(PrefetchQueue& queue, const std::byte* data, Operand operand, Range rows,
+                      Range columns) const {
+    visit_pairs(operand, rows, columns, [&](int64_t offset, const Block& block, int64_t, int64_t) {
+      queue.add(data + offset, block);
+    });
+  }
+
+ private:
+  template <class Visit>
+  GRADKIT_INLINE void for_each_run(int side, Range points, const Visit& visit) const {
+    for (int64_t done = 0; done < points.count;) {
+      const Nest::Run run = problem_.sides[side].points.run_at(points.first + done, points.end());
+      visit(run, done);
+      done += run.axis.size;
+    }
+  }
+
+  template <class T>
+  static void zero_last_blocks(Matrix<T> tile, int64_t rows, int64_t columns) {
+    if (columns % kBlock == 0) return;
+    for (int64_t row = 0; row < rows; ++row) {
+      Vec<T>* block = as_vectors(tile.at(row, columns / kBlock * kBlock));
+      unroll<kBlock / kLanes<T>>([&](auto i) GRADKIT_INLINE_LAMBDA { block[i] = Vec<T>{}; });
+    }
+  }
+
+  const Problem& problem_;
+  Offsets starts_[2];
+};
+
+// A tile's number along each side.
+struct TileIndex {
+  int64_t of[2];
+};
+
+// The tiles of one task. They are taken a column at a time, which keeps its points packed.
+struct TaskTiles {
+  Range of[2];
+
+  TaskTiles(const Problem& problem, int64_t task) {
+    const Pieces &down = problem.sides[kRows].tasks, &across = problem.sides[kColumns].tasks;
+    of[kRows] = down[task % down.pieces()];
+    of[kColumns] = across[task / down.pieces()];
+  }
+
+  TileIndex first() const { return {{of[kRows].first, of[kColumns].first}}; }
+  bool holds(TileIndex tile) const { return tile.of[kColumns] < of[kColumns].end(); }
+  bool starts_column(TileIndex tile) const { return tile.of[kRows] == of[kRows].first; }
+
+  TileIndex after(TileIndex tile) const {
+    if (++tile.of[kRows] == of[kRows].end()) tile = {{of[kRows].first, tile.of[kColumns] + 1}};
+    return tile;
+  }
+};
+
+inline int64_t tasks_per_unit(const Problem& problem) {
+  return problem.sides[kRows].tasks.pieces() * problem.sides[kColumns].tasks.pieces();
+}
+
+}  // namespace gradkit::GRADKIT_ISA

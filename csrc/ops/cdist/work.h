@@ -1,0 +1,111 @@
+// A planned cdist call. Broadcasting is folded away: batch dimensions that both point sets have
+// are `batches`, and one that only a single set has multiplies that set's points. What is left is,
+// for each batch, a matrix of pairs with one set along its rows and the other along its columns.
+#pragma once
+
+#include "core/dtype.h"
+#include "core/nest.h"
+#include "core/summation.h"
+
+namespace gradkit::cdist {
+
+// The values of p that have arithmetic of their own.
+enum class Norm { kZero, kHalf, kOne, kOneAndHalf, kTwo, kThree, kInfinity, kOther };
+
+// The operands of a point set's nests. kDistance is the forward's result.
+enum Operand { kPoint, kGradient, kGrad, kDistance };
+
+enum Side { kRows, kColumns };
+
+inline constexpr int kNotWanted = -1;
+
+// Tiles pad their rows to a multiple of this many values: a whole number of vectors of any width.
+inline constexpr int64_t kBlock = 16;
+
+// The most terms that a kernel adds in one pass over its registers. That many blocks of float32
+// fill half of a 32 KiB L1 cache.
+inline constexpr int64_t kPassLength = 8 * kRunLength;
+
+struct Range {
+  int64_t first = 0;
+  int64_t count = 0;
+
+  GRADKIT_INLINE int64_t end() const { return first + count; }
+};
+
+// Cuts `count` things into pieces of `size`.
+struct Pieces {
+  int64_t count = 0;
+  int64_t size = 1;
+
+  GRADKIT_INLINE int64_t pieces() const { return ceil_div(count, size); }
+  GRADKIT_INLINE Range operator[](int64_t piece) const {
+    return {piece * size, lesser(size, count - piece * size)};
+  }
+};
+
+struct PointSet {
+  Nest batches;
+  Nest points;
+  // From one coordinate to the next, for kPoint and kGradient.
+  Offsets coordinate_strides;
+  int input;
+  int output = kNotWanted;
+  // The points in tiles, and the tiles in tasks.
+  Pieces tiles;
+  Pieces tasks;
+};
+
+struct Problem {
+  Norm norm;
+  // Already rounded to the compute type.
+  double p;
+  DType dtype;
+  DType distance_dtype;
+  PointSet sides[2];
+  // The coordinates in panels, of which a tile holds one at a time.
+  Pieces panels;
+  int threads;
+};
+
+// An array of compute-type values in the scratch.
+struct Buffer {
+  int64_t offset = 0;
+  // Bytes from one thread's copy to the next's.
+  int64_t thread_stride = 0;
+};
+
+// The pitch of a tile's rows. An odd number of blocks spreads a column over all the cache's sets.
+GRADKIT_INLINE constexpr int64_t pitch_for(int64_t values) {
+  return (ceil_div(values, kBlock) | 1) * kBlock;
+}
+
+struct ForwardWork : Problem {
+  // The rows' points lie in rows, and the columns' points in columns.
+  Buffer points[2];
+  // Each of these holds a value for each pair of a tile; `stack` does so for each of its levels.
+  Buffer distances, scales, stack;
+};
+
+// The inputs of the backward operators.
+enum { kGradInput, kX1Input, kX2Input, kDistanceInput };
+
+// Up to this many coordinates, vector lanes hold pairs instead of coordinates.
+inline constexpr int64_t kNarrowCoordinates = 12;
+
+// A tile's weights, and then its grad and distances.
+inline constexpr int kMaxWeights = 3;
+inline constexpr int kPairPlanes = kMaxWeights + 2;
+
+struct BackwardWork : Problem {
+  bool narrow;
+  // A unit is one panel of one batch. The units of a wave share the buffer of partial sums.
+  Pieces waves;
+  // The size of one tile of a side's points, or of their gradient.
+  int64_t tile_values[2];
+  Buffer points[2], sums[2], stacks[2], planes;
+  // For a side whose sums are split over tasks: [unit of the wave][task of the other side][tile].
+  Buffer partial_sums[2];
+};
+
+}  // namespace gradkit::cdist
