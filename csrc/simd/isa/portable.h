@@ -1,17 +1,18 @@
 // The primitives in plain vector code. An instruction set's header takes those it cannot better.
 // Every version of a primitive gives the same bits, NaN payloads aside.
+// The long ones stay out of line, where unrolled kernels cannot multiply their compile time.
 #pragma once
 
 #include "simd/vector.h"
 
 namespace gradkit::GRADKIT_ISA::portable {
 
-GRADKIT_INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) {
+[[gnu::noinline]] inline Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) {
   for (int i = 0; i < kLanes<float>; ++i) c[i] = __builtin_fmaf(a[i], b[i], c[i]);
   return c;
 }
 
-GRADKIT_INLINE Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) {
+[[gnu::noinline]] inline Vec<double> fma(Vec<double> a, Vec<double> b, Vec<double> c) {
   for (int i = 0; i < kLanes<double>; ++i) c[i] = __builtin_fma(a[i], b[i], c[i]);
   return c;
 }
@@ -63,7 +64,7 @@ GRADKIT_INLINE Halves narrow_to_halves(Bits<float> words) {
   return __builtin_convertvector(words, Halves);
 }
 
-GRADKIT_INLINE Vec<float> from_float16(Halves halves) {
+[[gnu::noinline]] inline Vec<float> from_float16(Halves halves) {
   const Bits<float> bits = widen_halves(halves);
   const Bits<float> shifted = (bits & 0x7FFF) << 13;
   // Multiplying moves the exponent bias from 15 to 127, and normalises a subnormal.
@@ -72,7 +73,7 @@ GRADKIT_INLINE Vec<float> from_float16(Halves halves) {
   return bit_cast<Vec<float>>(size | (bits & 0x8000) << 16);
 }
 
-GRADKIT_INLINE Halves to_float16(Vec<float> values) {
+[[gnu::noinline]] inline Halves to_float16(Vec<float> values) {
   const auto bits = bit_cast<Bits<float>>(values);
   const Bits<float> size = bits & 0x7FFFFFFF;
   const Bits<float> normal = (size - (112u << 23) + 0xFFF + (size >> 13 & 1)) >> 13;
@@ -84,7 +85,7 @@ GRADKIT_INLINE Halves to_float16(Vec<float> values) {
 }
 
 // The first `count` 32-bit words at `source`, then zeros. Touches nothing beyond them.
-GRADKIT_INLINE Bits<float> read_words(const void* source, int count) {
+[[gnu::noinline]] inline Bits<float> read_words(const void* source, int count) {
   Bits<float> words{};
   unroll<kLanes<float>>([&](auto i) GRADKIT_INLINE_LAMBDA {
     if (i < count) words[+i] = read<uint32_t>(static_cast<const std::byte*>(source) + 4 * i);
