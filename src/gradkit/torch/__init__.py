@@ -1,0 +1,22 @@
+"""Differentiable PyTorch functions whose backward runs gradkit's kernels."""
+
+from gradkit.torch._cdist import cdist
+from gradkit.torch._grouped_bias import grouped_bias_add
+from gradkit.torch._patch import CallCounts, Patch, patch, unpatch
+from gradkit.torch._patch_model import patch_model
+from gradkit.torch._swiglu import SwiGLU, silu_mul, swiglu
+from gradkit.torch._unfold import unfold
+
+__all__ = [
+    "CallCounts",
+    "Patch",
+    "SwiGLU",
+    "cdist",
+    "grouped_bias_add",
+    "patch",
+    "patch_model",
+    "silu_mul",
+    "swiglu",
+    "unfold",
+    "unpatch",
+]

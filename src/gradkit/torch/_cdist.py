@@ -1,0 +1,190 @@
+"""Distances between two sets of points."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradkit._arguments import norm_order
+from gradkit._frameworks.torch import describe, run
+from gradkit.torch._norm import Norm, differences, summed_per_point
+from gradkit.torch._operation import Compute, Gradients, NativeCall, Operation, Shape
+from gradkit.torch._tensors import check_dense, compute_type, is_autocasting, is_sharded
+
+_HALF_TYPES = (torch.float16, torch.bfloat16)
+# At these p the gradient does not depend on the distances.
+_DISTANCE_FREE = (0.0, 1.0)
+
+
+def cdist(
+    x1: Tensor,
+    x2: Tensor,
+    p: float = 2.0,
+    compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+) -> Tensor:
+    """The p-norm distances (..., P, Q) between the rows of `x1` (..., P, M) and `x2` (..., Q, M).
+
+    A replacement for `torch.cdist`. `compute_mode` is ignored: every call meets the same accuracy
+    bound. Batch dimensions broadcast, and autocast widens 16-bit points to float32.
+    """
+    check_dense("cdist", "x1", x1)
+    check_dense("cdist", "x2", x2)
+    p = norm_order("cdist", p)
+    if is_autocasting(x1):
+        x1, x2 = Cdist.autocast(x1, x2)
+    if is_sharded(x1) or is_sharded(x2):
+        from gradkit.torch import _sharding
+
+        return _sharding.cdist(_cdist, x1, x2, p)
+    result: Tensor = _cdist(x1, x2, p, False)
+    return result
+
+
+def _norm(x1: Tensor, x2: Tensor, p: float) -> Norm:
+    return Norm(x1, x2, _cdist(x1, x2, p, True), p)
+
+
+def _with_rank(points: Tensor, rank: int) -> Tensor:
+    """Lines up the batch dimensions that follow vmap's."""
+    for _ in range(rank - points.ndim):
+        points = points.unsqueeze(1)
+    return points
+
+
+class Cdist(Operation):
+    """`wide` asks for distances in the compute type."""
+
+    schema = "cdist(Tensor x1, Tensor x2, float p, bool wide) -> Tensor"
+
+    @staticmethod
+    def autocast(x1: Tensor, x2: Tensor, *rest: Any) -> tuple[Any, ...]:
+        return *[x.float() if x.dtype in _HALF_TYPES else x for x in (x1, x2)], *rest
+
+    def native_call(self, x1: Tensor, x2: Tensor, p: float, wide: bool) -> NativeCall:
+        return (x1, x2), (), p
+
+    def result_shapes(self, x1: Tensor, x2: Tensor, p: float, wide: bool) -> list[Shape]:
+        batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+        return [(*batch, x1.shape[-2], x2.shape[-2])]
+
+    def result_type(self, *args: Any) -> torch.dtype:
+        x1, _, _, wide = args
+        return compute_type(x1) if wide else super().result_type(x1)
+
+    def compute(self, *args: Any) -> Any:
+        x1, x2, p, wide = args
+        outputs = None
+        if wide and x1.dtype in _HALF_TYPES:
+            (shape,) = self.native.infer((describe(x1), describe(x2)), (), p)
+            try:
+                outputs = (x1.new_empty(shape, dtype=torch.float32),)
+            except RuntimeError as error:
+                raise MemoryError(
+                    f"cdist: cannot allocate the result, of shape {shape} and dtype float32"
+                ) from error
+        return run(self.native, (x1, x2), (), p, outputs)[0]
+
+    def batched(self, mapped: Sequence[bool], x1: Tensor, x2: Tensor, p: float, wide: bool) -> Any:
+        return self(_with_rank(x1, x2.ndim), _with_rank(x2, x1.ndim), p, wide)
+
+    def forward(
+        self, ctx: Any, compute: Compute, x1: Tensor, x2: Tensor, p: float, wide: bool
+    ) -> Any:
+        ctx.save_for_forward(x1, x2)
+        ctx.p, ctx.wide = p, wide
+        if p in _DISTANCE_FREE or not any(ctx.needs_input_grad):
+            ctx.save_for_backward(x1, x2, None)
+            return compute(x1, x2, p, wide)
+        # A 16-bit distance would cost the gradient abs(p - 1) roundings.
+        distances = compute(x1, x2, p, True)
+        ctx.save_for_backward(x1, x2, distances)
+        return distances if wide or distances.dtype == x1.dtype else distances.to(x1.dtype)
+
+    def backward(self, ctx: Any, grad: Tensor) -> Gradients:
+        x1, x2, distances = ctx.saved_tensors
+        if distances is not None and torch.is_grad_enabled():
+            distances = distances.detach()
+        if grad.dtype != x1.dtype:
+            # The gradient of wide distances may not fit in 16 bits. Autograd rounds the results.
+            x1, x2 = x1.float(), x2.float()
+        if not ctx.needs_input_grad[1]:
+            return (_gradient(grad, x1, x2, distances, ctx.p),)
+        if ctx.needs_input_grad[0]:
+            return tuple(_both_gradients(grad, x1, x2, distances, ctx.p))
+        swapped = None if distances is None else distances.transpose(-1, -2)
+        return None, _gradient(grad.transpose(-1, -2), x2, x1, swapped, ctx.p)
+
+    def jvp(self, ctx: Any, saved: Sequence[Tensor], x1_step: Tensor, x2_step: Tensor) -> Tensor:
+        x1, x2 = saved
+        tangent = _norm(x1, x2, ctx.p).tangent(differences(x1_step, x2_step))
+        return tangent if ctx.wide else tangent.to(x1.dtype)
+
+
+class _CdistGradients(Operation):
+    """The gradient of x1, or of both point sets.
+
+    `cdist` must be the points' distances, or None where p needs none. It only saves finding them
+    again, so derivatives flow through the points and none through it.
+    """
+
+    def native_call(
+        self, grad: Tensor, x1: Tensor, x2: Tensor, cdist: Tensor | None, p: float
+    ) -> NativeCall:
+        unread = cdist is None and p in _DISTANCE_FREE
+        return (grad, x1, x2, grad if unread else cdist), (), p
+
+    def result_shapes(self, grad: Tensor, x1: Tensor, x2: Tensor, *rest: Any) -> list[Shape]:
+        return [x1.shape, x2.shape][: len(self.native.outputs)]
+
+    def batched(
+        self, mapped: Sequence[bool], grad: Tensor, x1: Tensor, x2: Tensor, *rest: Any
+    ) -> Any:
+        results = self(grad, _with_rank(x1, grad.ndim), _with_rank(x2, grad.ndim), *rest)
+        if isinstance(results, Tensor):
+            return results.view(x1.shape)
+        return results[0].view(x1.shape), results[1].view(x2.shape)
+
+    def forward(
+        self, ctx: Any, compute: Compute, grad: Tensor, x1: Tensor, x2: Tensor, cdist: Any, p: float
+    ) -> Any:
+        ctx.save_for_backward(grad, x1, x2)
+        ctx.save_for_forward(grad, x1, x2, cdist)
+        ctx.p = p
+        return compute(grad, x1, x2, cdist, p)
+
+    def backward(self, ctx: Any, x1_step: Tensor, x2_step: Tensor | None = None) -> Gradients:
+        grad, x1, x2 = ctx.saved_tensors
+        norm = _norm(x1, x2, ctx.p)
+        step = differences(x1_step, torch.zeros_like(x2) if x2_step is None else x2_step)
+        return (
+            norm.tangent(step).to(grad.dtype) if ctx.needs_input_grad[0] else None,
+            *summed_per_point(norm.curvature(grad, step), x1, x2),
+        )
+
+    def jvp(
+        self, ctx: Any, saved: Sequence[Any], grad_step: Any, x1_step: Any, x2_step: Any, _: Any
+    ) -> Any:
+        grad, x1, x2, cdist = saved
+        linear = self(grad_step, x1, x2, cdist, ctx.p)
+        terms = _norm(x1, x2, ctx.p).curvature(grad, differences(x1_step, x2_step))
+        curved = summed_per_point(terms, x1, x2)
+        if isinstance(linear, Tensor):
+            return linear + curved[0]
+        return linear[0] + curved[0], linear[1] + curved[1]
+
+
+_GRADIENT_ARGUMENTS = "(Tensor grad, Tensor x1, Tensor x2, Tensor? cdist, float p)"
+
+
+class CdistGrad(_CdistGradients):
+    schema = f"cdist_backward{_GRADIENT_ARGUMENTS} -> Tensor"
+
+
+class CdistGradBoth(_CdistGradients):
+    schema = f"cdist_backward_both{_GRADIENT_ARGUMENTS} -> (Tensor, Tensor)"
+
+
+_cdist = Cdist()
+_gradient = CdistGrad()
+_both_gradients = CdistGradBoth()

@@ -1,0 +1,68 @@
+"""Group indices: from a list to a tensor, and from one set of rows to a batch or a shard of it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gradkit._arguments import integers, listed_group_idx
+from gradkit._frameworks import call
+from gradkit._native import operators
+from gradkit.torch._tensors import check_dense
+
+_FUNCTION = "grouped_bias_add"
+
+
+def as_tensor(group_idx: Any, device: torch.device) -> Tensor:
+    """A tensor for any accepted `group_idx`. One on the host follows the rows to their device."""
+    if isinstance(group_idx, (list, tuple, range)):
+        # Checking a symbolic entry would fix it at its example value.
+        known = [0 if isinstance(entry, torch.SymInt) else entry for entry in group_idx]
+        entries = [
+            entry if isinstance(entry, torch.SymInt) else checked
+            for entry, checked in zip(
+                group_idx, integers(_FUNCTION, "group_idx", known), strict=True
+            )
+        ]
+        return torch.tensor(entries, dtype=torch.int64, device=device)
+    if isinstance(group_idx, np.ndarray):
+        return torch.as_tensor(group_idx.copy(), device=device)
+    check_dense(_FUNCTION, "group_idx", group_idx)
+    index: Tensor = group_idx
+    return index.to(device) if device.type != "cpu" and index.is_cpu else index
+
+
+def check_listed(group_idx: Any, rows: int, counts: bool, padded: bool) -> None:
+    """Raise what the CPU kernel would for a list's entries, by running it on rows of no width."""
+    if any(isinstance(size, torch.SymInt) for size in (rows, *group_idx)):
+        return
+    index = listed_group_idx(_FUNCTION, group_idx)
+    operands = np.empty((rows, 0)), np.empty((len(index), 0)), index
+    call(operators[_FUNCTION], operands, (counts, padded))
+
+
+def _ends(group_idx: Tensor, counts: bool) -> Tensor:
+    return group_idx.cumsum(0) if counts else group_idx.long()
+
+
+def repeated_ends(group_idx: Tensor, rows: int, batch: int, counts: bool, padded: bool) -> Tensor:
+    """The ends for `batch` sets of rows laid end to end. Each set's padding is one more group."""
+    ends = _ends(group_idx, counts)
+    if padded:
+        ends = torch.cat([ends, ends.new_full((1,), rows)])
+    starts = torch.arange(batch, device=ends.device) * rows
+    return (starts.unsqueeze(1) + ends).flatten()
+
+
+def shard_ends(
+    group_idx: Tensor, rows: int, first: int, length: int, counts: bool, padded: bool
+) -> Tensor:
+    """The ends for the `length` rows from row `first`.
+
+    Clamping would hide a bad index from some shards, so it becomes negative ends on all of them.
+    """
+    ends = _ends(group_idx, counts)
+    gaps = ends.diff(prepend=ends.new_zeros(1), append=ends.new_full((1,), rows))
+    valid = (gaps >= 0).all() if padded else (gaps >= 0).all() & (gaps[-1] == 0)
+    return torch.where(valid, (ends - first).clamp(0, length), -1)

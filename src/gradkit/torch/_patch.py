@@ -1,0 +1,211 @@
+"""Sends `torch.cdist` and the backward of `Tensor.unfold` to gradkit.
+
+The patch replaces kernels in PyTorch's dispatcher and no Python attribute, so it does not matter
+how or when a caller got hold of the function.
+"""
+
+import functools
+import sys
+import threading
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
+
+import gradkit
+from gradkit._arguments import wrong_kind
+from gradkit._native import Operator, operators
+from gradkit.torch._cdist import cdist
+from gradkit.torch._operation import untraced
+from gradkit.torch._tensors import check_call, is_dense, is_sharded
+from gradkit.torch._unfold import unfold_grad
+
+_PLAIN_DISPATCH = Tensor.__torch_dispatch__
+_COMPUTE_MODES = (None, 0, 1, 2)
+
+
+@dataclass
+class CallCounts:
+    """How many calls went each way."""
+
+    gradkit: int = 0
+    pytorch: int = 0
+
+
+class Patch:
+    """What `patch` returns. It is in force until `undo`, or the end of its `with` block.
+
+    `counts` has a `CallCounts` for "cdist" and one for "unfold_backward", and outlives the patch.
+    """
+
+    def __init__(self, cuda: bool) -> None:
+        self.cuda = cuda
+        self.counts = {"cdist": CallCounts(), "unfold_backward": CallCounts()}
+
+    @property
+    def active(self) -> bool:
+        return self in _state.patches
+
+    def undo(self) -> None:
+        """End this patch. PyTorch's kernels return once no other patch is in force."""
+        with _state.lock:
+            _state.change_to(tuple(other for other in _state.patches if other is not self))
+
+    def __enter__(self) -> Self:
+        if not self.active:
+            raise RuntimeError("patch: this patch has been undone; expected a new call of patch()")
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.undo()
+
+    def __repr__(self) -> str:
+        return f"Patch(active={self.active}, cuda={self.cuda}, counts={self.counts})"
+
+
+def patch(*, cuda: bool = False) -> Patch:
+    """Send `torch.cdist` and the backward of `Tensor.unfold` to gradkit, in every thread.
+
+    Call it once, or use it in a `with` statement. Patches nest. A call that gradkit does not cover
+    goes to PyTorch's kernel, as do CUDA tensors unless `cuda` is true. The first patch and the
+    last undo make `torch.compile` compile again.
+    """
+    if not isinstance(cuda, bool):
+        raise wrong_kind("patch", "cuda", cuda, "True or False")
+    new = Patch(cuda)
+    with _state.lock:
+        _state.change_to((*_state.patches, new))
+    return new
+
+
+def unpatch() -> None:
+    """Undo every patch that is in force."""
+    with _state.lock:
+        _state.change_to(())
+
+
+class _State:
+    """The patches in force. They share one set of kernels."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self.patches: tuple[Patch, ...] = ()
+        self.devices: tuple[str, ...] = ()
+        self._library: torch.library.Library | None = None
+        self._callers_tag: object = None
+
+    def change_to(self, patches: tuple[Patch, ...]) -> None:
+        if patches and self._library is None:
+            self._library = _replace_kernels()
+        elif not patches and self._library is not None:
+            self._library._destroy()
+            self._library = None
+        self.patches = patches
+        devices: tuple[str, ...] = ()
+        if patches:
+            devices = ("cpu", "cuda") if any(each.cuda for each in patches) else ("cpu",)
+        if devices != self.devices:
+            self._separate_compiled_code(devices)
+            self.devices = devices
+
+    def count(self, name: str, covered: bool) -> None:
+        with self.lock:
+            for each in self.patches:
+                each.counts[name].gradkit += covered
+                each.counts[name].pytorch += not covered
+
+    def _separate_compiled_code(self, devices: tuple[str, ...]) -> None:
+        """Compiled code holds the kernels it was traced with, and its caches do not know that.
+
+        So drop what is in memory, and give what goes to disk another key. Only the setting's
+        forced value is seen by every thread.
+        """
+        config: Any = torch.compiler.config
+        setting = config._config["cache_key_tag"]
+        if self.devices:
+            setting.env_value_force = self._callers_tag
+        if devices:
+            self._callers_tag = setting.env_value_force
+            marks = (config.cache_key_tag, "gradkit", gradkit.__version__, *devices)
+            setting.env_value_force = "-".join(marks)
+        if "torch._dynamo" in sys.modules:
+            torch.compiler.reset()
+
+
+_state = _State()
+
+
+def _is_covered(
+    operator: Operator, tensors: Sequence[Tensor], integers: Sequence[int], real: float
+) -> bool:
+    """Bad arguments are not covered either, so that callers keep PyTorch's errors."""
+    device = tensors[0].device
+    if device.type not in _state.devices:
+        return False
+    for tensor in tensors:
+        if tensor.device != device or not is_dense(tensor) or not _knows_our_operators(tensor):
+            return False
+    try:
+        check_call(operator, tensors, integers, real)
+    except (TypeError, ValueError, MemoryError):
+        return False
+    return True
+
+
+def _knows_our_operators(tensor: Tensor) -> bool:
+    """A subclass that implements PyTorch's operators itself may not implement gradkit's."""
+    return type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH or isinstance(
+        tensor, (FakeTensor, FunctionalTensor)
+    )
+
+
+def _cdist(
+    original: Any, keys: Any, x1: Tensor, x2: Tensor, p: float = 2.0, mode: int | None = None
+) -> Any:
+    covered = mode in _COMPUTE_MODES and (
+        (is_sharded(x1) and is_sharded(x2) and x1.device.type in _state.devices)
+        or _is_covered(operators["cdist"], (x1, x2), (), p)
+    )
+    _state.count("cdist", covered)
+    return cdist(x1, x2, p) if covered else original.call_boxed(keys, x1, x2, p, mode)
+
+
+def _unfold_backward(
+    original: Any, keys: Any, grad: Tensor, input_sizes: Sequence[int], *window: int
+) -> Any:
+    covered = _is_covered(unfold_grad.native, (grad,), (*window, *input_sizes), 0.0)
+    _state.count("unfold_backward", covered)
+    if covered:
+        return unfold_grad(grad, input_sizes, *window)
+    return original.call_boxed(keys, grad, input_sizes, *window)
+
+
+# Each operator is replaced above the point where PyTorch picks an algorithm or a compiler takes it
+# apart, and again for vmap, which has a route of its own.
+# (operator, replacement, key to replace, a key at which PyTorch's kernel for it is found)
+_REPLACEMENTS = (
+    ("cdist", _cdist, "CompositeImplicitAutograd", "CPU"),
+    ("cdist", _cdist, "FuncTorchBatched", "FuncTorchBatched"),
+    ("unfold_backward", _unfold_backward, "Autograd", "AutogradCPU"),
+    ("unfold_backward", _unfold_backward, "FuncTorchBatched", "FuncTorchBatched"),
+)
+
+
+def _replace_kernels() -> torch.library.Library:
+    library = torch.library.Library("aten", "IMPL")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
+            for name, replacement, key, source in _REPLACEMENTS:
+                original = torch.library.get_kernel(f"aten::{name}", source)
+                kernel = untraced(functools.partial(replacement, original))
+                library.impl(name, kernel, key, with_keyset=True)
+    except BaseException:
+        library._destroy()
+        raise
+    return library

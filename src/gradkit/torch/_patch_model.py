@@ -1,0 +1,146 @@
+"""Switches a model's SiLU-gated MLPs to gradkit.
+
+An MLP is recognised by what its `forward` computes. Names would not do: many models have Llama's
+layer names and add a clamp, a scale or a norm.
+"""
+
+import functools
+import operator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, fx, nn
+
+from gradkit._arguments import wrong_kind
+from gradkit.torch._swiglu import silu_mul, swiglu
+
+# Its mode is its own, so tracing through it could miss it.
+_DROPOUT = nn.modules.dropout._DropoutNd
+
+
+class _Layers(NamedTuple):
+    """The names of an MLP's projections. `up` is None where `gate` gives both halves."""
+
+    gate: str
+    up: str | None
+    down: str
+
+
+def patch_model(model: nn.Module) -> list[str]:
+    """Make each `down(silu(gate(x)) * up(x))` in `model` use `silu_mul`, in place.
+
+    Where one projection gives both halves, as in Phi-3, it uses `swiglu`. Parameters, submodules
+    and the `state_dict` stay as they were. Returns the names of the modules that it changed.
+    """
+    if not isinstance(model, nn.Module):
+        raise wrong_kind("patch_model", "model", model, "a torch.nn.Module")
+    changed = []
+    for name, module in model.named_modules():
+        if (layers := _recognise(module)) is not None:
+            module.__class__ = _fused_class(type(module), layers)
+            changed.append(name)
+    return changed
+
+
+@functools.cache
+def _fused_class(base: type[nn.Module], layers: _Layers) -> type[nn.Module]:
+    """A subclass with the same name, since Transformers finds some modules by their class's."""
+    gate_name, up_name, down_name = layers
+
+    def forward(self: nn.Module, *args: Tensor, **kwargs: Tensor) -> Any:
+        (x,) = (*args, *kwargs.values())  # Models differ in what they call it.
+        gate = getattr(self, gate_name)(x)
+        hidden = swiglu(gate) if up_name is None else silu_mul(gate, getattr(self, up_name)(x))
+        return getattr(self, down_name)(hidden)
+
+    def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
+        return _new_fused, (base, layers), self.__getstate__()
+
+    members = {"forward": forward, "__reduce_ex__": reduce, "_fused_layers": layers}
+    return type(base.__name__, (base,), {**members, "__module__": __name__})
+
+
+def _new_fused(base: type[nn.Module], layers: _Layers) -> nn.Module:
+    return object.__new__(_fused_class(base, layers))
+
+
+class _OwnCodeTracer(fx.Tracer):
+    """Follows one module's own code and its activation, and no other submodule."""
+
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        return not _is_activation(module)
+
+
+def _is_activation(module: nn.Module) -> bool:
+    """Whether the module holds nothing and could be left out without anyone's noticing."""
+    held = (module._parameters, module._buffers, module._modules)
+    hooks = (
+        module._forward_pre_hooks,
+        module._forward_hooks,
+        module._backward_pre_hooks,
+        module._backward_hooks,
+    )
+    return not any(held + hooks) and not isinstance(module, _DROPOUT) and _is_unwrapped(module)
+
+
+def _is_unwrapped(module: nn.Module) -> bool:
+    """A `forward` on the instance, such as an offloading hook, hides that of the class."""
+    return "forward" not in vars(module)
+
+
+def _recognise(module: nn.Module) -> _Layers | None:
+    projections = [child for child in module.children() if not _is_activation(child)]
+    if len(projections) < 2 or hasattr(module, "_fused_layers") or not _is_unwrapped(module):
+        return None
+    in_training, in_evaluation = (_match(_trace(module, mode)) for mode in (True, False))
+    return in_training if in_training == in_evaluation else None
+
+
+def _trace(module: nn.Module, training: bool) -> fx.Graph | None:
+    """The graph of a `forward` that takes one tensor. It runs on a copy, as it may set things."""
+    code = getattr(type(module).forward, "__code__", None)
+    if code is None or code.co_argcount != 2 or isinstance(module, torch.jit.ScriptModule):
+        return None
+    stand_in = object.__new__(type(module))
+    vars(stand_in).update(vars(module), training=training, _buffers=dict(module._buffers))
+    try:
+        return _OwnCodeTracer().trace(stand_in)
+    except Exception:  # Whatever cannot be traced is not the plain formula.
+        return None
+
+
+def _match(graph: fx.Graph | None) -> _Layers | None:
+    if graph is None:
+        return None
+    *nodes, output = graph.nodes
+    if any(not node.users for node in nodes):
+        return None  # A result that nothing reads was made for a side effect.
+    match _formula(output.args[0]):
+        case ("layer", down, ("mul", ("silu", gate), up) | ("mul", up, ("silu", gate))):
+            match gate, up:
+                case ("layer", gate_name, "x"), ("layer", up_name, "x"):
+                    return _Layers(gate_name, up_name, down)
+                case ("half", 0, ("layer", name, "x") as both), ("half", 1, same) if same == both:
+                    return _Layers(name, None, down)
+    return None
+
+
+def _formula(node: Any, depth: int = 6) -> Any:
+    """The node as nested tuples, with None for anything that a gated MLP does not do."""
+    if not isinstance(node, fx.Node) or depth == 0:
+        return None
+    inner = functools.partial(_formula, depth=depth - 1)
+    match node.op, node.target, node.args:
+        case "placeholder", _, _:
+            return "x"
+        case "call_module", str(name), (x,) if not node.kwargs and "." not in name:
+            return "layer", name, inner(x)
+        case "call_function", nn.functional.silu, (x,):
+            return "silu", inner(x)
+        case "call_function", operator.mul | torch.mul, (left, right) if not node.kwargs:
+            return "mul", inner(left), inner(right)
+        case "call_function", operator.getitem, (fx.Node() as parts, int(position)):
+            arguments = (*parts.args[1:], *parts.kwargs.values())
+            if parts.target in ("chunk", torch.chunk) and arguments == (2, -1):
+                return "half", position, inner(parts.args[0])
+    return None

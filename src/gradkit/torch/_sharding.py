@@ -1,0 +1,163 @@
+"""Sharding rules for DTensor. Imported when the first one arrives.
+
+A rule labels the axes of the operands and of the result, as einsum does, and leaves unlabelled the
+axes that a kernel needs whole. Each mesh dimension then splits one label:
+
+- an operand with that label is sharded along it, and so is its gradient;
+- one without it is replicated, and its gradient is a partial sum;
+- the result is sharded along it, or is a partial sum if the label was reduced.
+
+The rules wrap the local call, because `register_sharding` could not give each rank the group ends
+of its own rows.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import TypeAlias
+
+import torch
+from torch import Tensor
+from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
+
+from gradkit.torch._group_idx import shard_ends
+from gradkit.torch._operation import Operation
+
+Labels: TypeAlias = Sequence[Hashable | None]
+
+
+def silu_mul(operation: Operation, gate: Tensor, up: Tensor) -> Tensor:
+    whole = operation(_outline(gate), _outline(up))
+    axes = range(gate.ndim)
+    split = _Split(operation, [gate, up], [axes, axes])
+    return split.join(operation(*split.shards), axes, whole)
+
+
+def swiglu(operation: Operation, x: Tensor, dim: int) -> Tensor:
+    whole = operation(_outline(x), dim)
+    axes = _all_but(x, dim)
+    split = _Split(operation, [x], [axes])
+    return split.join(operation(*split.shards, dim), axes, whole)
+
+
+def unfold(operation: Operation, x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    whole = operation(_outline(x), dim, size, step)
+    axes = _all_but(x, dim)
+    split = _Split(operation, [x], [axes])
+    return split.join(operation(*split.shards, dim, size, step), axes, whole)
+
+
+def cdist(operation: Operation, x1: Tensor, x2: Tensor, p: float) -> Tensor:
+    whole = operation(_outline(x1), _outline(x2), p, False)
+    # Only at these p is a distance the sum of the distances over each shard's coordinates.
+    coordinates = "M" if p in (0, 1) else None
+
+    def batch(points: Tensor) -> Labels:
+        axes = range(-points.ndim, -2)
+        return [axis if points.shape[axis] == whole.shape[axis] else None for axis in axes]
+
+    labels = [[*batch(x1), "P", coordinates], [*batch(x2), "Q", coordinates]]
+    split = _Split(operation, [x1, x2], labels)
+    return split.join(operation(*split.shards, p, False), [*batch(whole), "P", "Q"], whole)
+
+
+def grouped_bias_add(
+    operation: Operation, x: Tensor, bias: Tensor, index: Tensor | None, counts: bool, padded: bool
+) -> Tensor:
+    outline = None if index is None else _outline(index)
+    whole = operation(_outline(x), _outline(bias), outline, counts, padded)
+    if index is None:
+        split = _Split(operation, [x, bias], ["GCH", "GH"])
+        return split.join(operation(*split.shards, None, counts, padded), "GCH", whole)
+
+    split = _Split(operation, [x, bias], ["NH", [None, "H"]])
+    local_x, local_bias = split.shards
+    if isinstance(index, DTensor):
+        index = index.full_tensor()
+    rows = x.shape[0]
+    # Rows of no width cost nothing, and let every rank's error quote the caller's own numbers.
+    operation(local_x.new_empty(rows, 0), local_x.new_empty(len(index), 0), index, counts, padded)
+    ends = shard_ends(index, rows, split.start("N", rows), local_x.shape[0], counts, padded)
+    return split.join(operation(local_x, local_bias, ends, False, padded), "NH", whole)
+
+
+def _outline(tensor: Tensor) -> Tensor:
+    """A meta tensor like the whole tensor. A call on these checks it and lays out its result."""
+    return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
+
+
+def _all_but(x: Tensor, dim: int) -> Labels:
+    return [None if axis == dim % x.ndim else axis for axis in range(x.ndim)]
+
+
+class _Split:
+    """Chooses a label for each mesh dimension, and moves the operands to match."""
+
+    def __init__(
+        self, operation: Operation, tensors: Sequence[Tensor], labels: Sequence[Labels]
+    ) -> None:
+        operands = _on_one_mesh(operation, tensors)
+        self._mesh = operands[0].device_mesh
+        self._chosen = [_choose(operands, labels, dim) for dim in range(self._mesh.ndim)]
+        self.shards = [self._shard(*pair) for pair in zip(operands, labels, strict=True)]
+
+    def join(self, local: Tensor, axes: Labels, whole: Tensor) -> Tensor:
+        placements = self._placements(axes, Partial())
+        return DTensor.from_local(
+            local, self._mesh, placements, run_check=False, shape=whole.shape, stride=whole.stride()
+        )
+
+    def start(self, label: Hashable, length: int) -> int:
+        """Where this rank's shard begins. Each mesh dimension cuts as `torch.chunk` does."""
+        start = 0
+        for dim, chosen in enumerate(self._chosen):
+            if chosen == label:
+                ranks = self._mesh.size(dim)
+                chunk = (length + ranks - 1) // ranks
+                skipped = min(chunk * self._mesh.get_local_rank(dim), length)
+                start, length = start + skipped, min(chunk, length - skipped)
+        return start
+
+    def _shard(self, operand: DTensor, axes: Labels) -> Tensor:
+        placements = self._placements(axes, Replicate())
+        # Even an idle redistribution would reduce a partial gradient on the way back.
+        if list(operand.placements) != placements:
+            operand = operand.redistribute(placements=placements)
+        return operand.to_local(grad_placements=self._placements(axes, Partial()))
+
+    def _placements(self, axes: Labels, without_label: Placement) -> list[Placement]:
+        placements: list[Placement] = []
+        for label in self._chosen:
+            if label is None:
+                placements.append(Replicate())
+            else:
+                placements.append(
+                    Shard(list(axes).index(label)) if label in axes else without_label
+                )
+        return placements
+
+
+def _on_one_mesh(operation: Operation, tensors: Sequence[Tensor]) -> list[DTensor]:
+    operands: list[DTensor] = []
+    for name, tensor in zip(operation.native.inputs, tensors, strict=False):
+        if not isinstance(tensor, DTensor):
+            raise TypeError(
+                f"{operation.name}: {name} is a plain tensor; expected a DTensor, as another "
+                "argument is one"
+            )
+        if operands and tensor.device_mesh != operands[0].device_mesh:
+            raise ValueError(
+                f"{operation.name}: {name} is on {tensor.device_mesh}; expected "
+                f"{operands[0].device_mesh}, the mesh of {operation.native.inputs[0]}"
+            )
+        operands.append(tensor)
+    return operands
+
+
+def _choose(operands: Sequence[DTensor], labels: Sequence[Labels], dim: int) -> Hashable | None:
+    """The label along which the largest operand is already sharded, so that it need not move."""
+    chosen, largest = None, -1
+    for operand, axes in zip(operands, labels, strict=True):
+        placement = operand.placements[dim]
+        label = axes[placement.dim] if type(placement) is Shard else None
+        if label is not None and operand.numel() > largest:
+            chosen, largest = label, operand.numel()
+    return chosen

@@ -1,0 +1,128 @@
+"""What kind of tensor an argument is, and the native checks for tensors that have no elements."""
+
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gradkit._arguments import wrong_kind
+from gradkit._frameworks.torch import describe
+from gradkit._native import Operator
+
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_KEYS = (
+    "CPU",
+    "CUDA",
+    "AutogradCPU",
+    "AutogradCUDA",
+    "AutocastCPU",
+    "AutocastCUDA",
+    "ADInplaceOrView",
+    "BackendSelect",
+)
+
+
+def _bits_of(keys: Sequence[str]) -> int:
+    bits = 0
+    for key in keys:
+        bits |= torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)).raw_repr()
+    return bits
+
+
+_OTHER_KEY_BITS = ~_bits_of(_PLAIN_KEYS)
+_keys_of = torch._C._dispatch_keys
+_keys_of_thread = torch._C._dispatch_tls_local_include_set
+
+
+def are_plain(operands: Sequence[Tensor | None]) -> bool:
+    """Whether the dispatcher would do nothing but autograd and autocast before the kernel.
+
+    Every transform, tracer, dispatch mode and lazy or wrapped tensor shows as a dispatch key, on
+    the tensor or on the thread.
+    """
+    bits = _keys_of_thread().raw_repr()
+    for tensor in operands:
+        if tensor is not None:
+            if type(tensor) not in _PLAIN_TYPES:
+                return False
+            bits |= _keys_of(tensor).raw_repr()
+    return not bits & _OTHER_KEY_BITS
+
+
+def is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+
+
+def check_dense(function: str, name: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise wrong_kind(function, name, value, "a PyTorch tensor")
+    if not is_dense(value):
+        raise TypeError(
+            f"{function}: {name} is sparse, nested or quantized; expected a dense tensor"
+        )
+
+
+def is_sharded(tensor: Tensor | None) -> bool:
+    """Whether this is a DTensor. Importing that class would add a second to every start-up."""
+    if tensor is None or type(tensor) in _PLAIN_TYPES:
+        return False
+    module = sys.modules.get("torch.distributed.tensor")
+    return module is not None and isinstance(tensor, module.DTensor)
+
+
+def is_autocasting(tensor: Tensor) -> bool:
+    if tensor.is_cpu:
+        return torch.is_autocast_enabled("cpu")
+    return tensor.is_cuda and torch.is_autocast_enabled("cuda")
+
+
+def compute_type(tensor: Tensor) -> torch.dtype:
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def widened(*tensors: Tensor) -> list[Tensor]:
+    return [tensor.to(compute_type(tensor)) for tensor in tensors]
+
+
+def check_call(
+    operator: Operator,
+    operands: Sequence[Tensor | None],
+    integers: Sequence[int],
+    real: float,
+    batch_dims: int = 0,
+) -> None:
+    """Raise what the kernel would for these shapes and dtypes, less `batch_dims` leading sizes.
+
+    Symbolic sizes are checked by their example values, which adds no guard: the kernel checks the
+    real ones again. A size that depends on data has no example, and leaves it all to the kernel.
+    """
+    specs: list[tuple[Sequence[int], str] | None] = []
+    for tensor in operands:
+        if tensor is None:
+            specs.append(None)
+            continue
+        shape, dtype = describe(tensor)
+        sizes = _examples(shape[batch_dims:])
+        if None in sizes:
+            return
+        specs.append((sizes, dtype))
+    attributes = _examples(integers)
+    if None not in attributes:
+        operator.infer(tuple(specs), attributes, real)
+
+
+def check_devices(operator: Operator, operands: Sequence[Tensor | None]) -> None:
+    first = operands[0]
+    assert first is not None
+    for name, tensor in zip(operator.inputs, operands, strict=True):
+        if tensor is not None and tensor.device != first.device:
+            raise TypeError(
+                f"{operator.name}: {name} is on device {tensor.device}; expected {first.device}, "
+                f"the device of {operator.inputs[0]}"
+            )
+
+
+def _examples(sizes: Sequence[int | torch.SymInt]) -> tuple[Any, ...]:
+    return tuple([size if isinstance(size, int) else size.node.hint for size in sizes])

@@ -1,0 +1,135 @@
+"""Sliding windows along one dimension."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd import forward_ad
+
+from gradkit._arguments import window
+from gradkit.torch._operation import (
+    LIBRARY,
+    Compute,
+    Gradients,
+    NativeCall,
+    Operation,
+    Shape,
+    untraced,
+)
+from gradkit.torch._tensors import check_call, check_dense, is_sharded
+
+_autograd = torch._C._autograd
+
+
+def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    """The view `x.unfold(dim, size, step)`, with gradkit's kernel as its backward."""
+    check_dense("unfold", "x", x)
+    attributes = window("unfold", dim, size, step)
+    if is_sharded(x):
+        from gradkit.torch import _sharding
+
+        return _sharding.unfold(_unfold, x, *attributes)
+    result: Tensor = _unfold(x, *attributes)
+    return result
+
+
+def _windows(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    # A single window's step is never taken, and may be too large for a stride.
+    length = x.shape[dim] if x.ndim else 1
+    return x.unfold(dim, size, min(step, length + 1) if isinstance(length, int) else step)
+
+
+def _has_vectorized_tangent(x: Tensor) -> bool:
+    """`jacobian(vectorize=True)` makes tangents that cannot be views, as a Function's must be."""
+    tangent = forward_ad.unpack_dual(x).tangent if forward_ad._current_level >= 0 else None
+    return tangent is not None and torch._C._functorch.is_legacy_batchedtensor(tangent)
+
+
+class Unfold(Operation):
+    """PyTorch cannot functionalize a custom view, so below autograd this is its own `unfold`."""
+
+    schema = "unfold(Tensor(a) x, int dim, int size, int step) -> Tensor(a)"
+
+    def register_kernels(self) -> None:
+        LIBRARY.impl(self.name, untraced(self.compute), "CompositeImplicitAutograd")
+        # The kernel above would outrank one registered for "Autograd" as a whole.
+        for key in ("AutogradCPU", "AutogradCUDA"):
+            LIBRARY.impl(self.name, untraced(self.autograd_kernel), key)
+
+    def compute(self, *args: Any) -> Tensor:
+        check_call(self.native, *self.native_call(*args))
+        return _windows(*args)
+
+    below_autograd = compute
+
+    def record(self, *args_and_modes: Any) -> Any:
+        x = args_and_modes[0]
+        if _has_vectorized_tangent(x):
+            return self.compute(*args_and_modes[:-1])
+        windows = super().record(*args_and_modes)
+        if windows.grad_fn is not None:
+            # Autograd forbids writes to a Function's view or its base, as it would replace the
+            # Function's backward by that of a plain view. Here the two agree.
+            kind = _autograd.CreationMeta.DEFAULT
+            if x._is_view():
+                kind = _autograd._get_creation_meta(x)
+            _autograd._set_creation_meta(windows, kind)
+        return windows
+
+    def native_call(self, x: Tensor, *window: int) -> NativeCall:
+        return (x,), window, 0.0
+
+    def result_shapes(self, x: Tensor, *window: int) -> list[Shape]:
+        return [_windows(x, *window).shape]
+
+    def batched(self, mapped: Sequence[bool], x: Tensor, dim: int, size: int, step: int) -> Any:
+        if x.ndim == 1:
+            return self(x.unsqueeze(1), 1, size, step).select(1, 0)
+        return self(x, dim % (x.ndim - 1) + 1, size, step)
+
+    def forward(self, ctx: Any, compute: Compute, x: Tensor, *window: int) -> Any:
+        ctx.input_sizes, ctx.window = x.shape, window
+        return compute(x, *window)
+
+    def backward(self, ctx: Any, grad_out: Tensor) -> Gradients:
+        return (unfold_grad(grad_out, ctx.input_sizes, *ctx.window),)
+
+    def jvp(self, ctx: Any, saved: Sequence[Tensor], tangent: Tensor) -> Tensor:
+        return _windows(tangent, *ctx.window)
+
+
+class UnfoldGrad(Operation):
+    schema = (
+        "unfold_grad(Tensor grad_out, SymInt[] input_sizes, int dim, int size, int step) -> Tensor"
+    )
+
+    def native_call(self, grad_out: Tensor, input_sizes: Shape, *window: int) -> NativeCall:
+        return (grad_out,), (*window, *input_sizes), 0.0
+
+    def result_shapes(self, grad_out: Tensor, input_sizes: Shape, *window: int) -> list[Shape]:
+        return [input_sizes]
+
+    def batched(
+        self, mapped: Sequence[bool], grad_out: Tensor, sizes: Shape, dim: int, size: int, step: int
+    ) -> Any:
+        batch = grad_out.shape[0]
+        if not sizes:
+            return grad_out.sum(1)  # The one window of a 0-d input has one element or none.
+        return self(grad_out, (batch, *sizes), dim % len(sizes) + 1, size, step)
+
+    def forward(
+        self, ctx: Any, compute: Compute, grad_out: Tensor, input_sizes: Shape, *window: int
+    ) -> Any:
+        ctx.input_sizes, ctx.window = input_sizes, window
+        return compute(grad_out, input_sizes, *window)
+
+    def backward(self, ctx: Any, grad: Tensor) -> Gradients:
+        return (_windows(grad, *ctx.window),)
+
+    def jvp(self, ctx: Any, saved: Sequence[Tensor], tangent: Tensor) -> Any:
+        return self(tangent, ctx.input_sizes, *ctx.window)
+
+
+_unfold = Unfold()
+unfold_grad = UnfoldGrad()
