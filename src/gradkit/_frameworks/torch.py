@@ -1,10 +1,12 @@
 """PyTorch tensors."""
 
+import os
 from typing import Any
 
 import torch
 from torch.autograd import forward_ad
 
+from gradkit import _triton
 from gradkit._native import Operator
 
 DTYPES = {
@@ -17,6 +19,7 @@ DTYPES = {
 export_capsule = torch._C._to_dlpack
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
+_BACKEND = os.environ.get("GRADKIT_BACKEND", "")
 
 
 def _check(function: str, name: str, tensor: torch.Tensor) -> None:
@@ -80,6 +83,9 @@ def run(
     real: float,
     outputs: tuple[Any, ...] | None,
 ) -> tuple[Any, ...]:
+    if _BACKEND or operands[0].is_cuda:
+        kernels = _triton.entrance(operator.name, _BACKEND, operands[0].is_cuda)
+        return kernels(operator, operands, integers, real, outputs)
     threads = torch.get_num_threads()
     return operator.run(operands, integers, real, outputs, allocate, export_capsule, threads)
 

@@ -1,0 +1,42 @@
+"""The operators as Triton kernels, for CUDA tensors. Importing this imports no framework.
+
+Rules that every kernel keeps:
+
+- Indices are int64 from the program's number on, and the grid has one dimension.
+- An integer argument that equals 1 arrives as a constant, so none is assumed to be a tensor.
+- Tiles follow from the shapes and strides alone, and sums go through `summation`, whose order does
+  not depend on how the compiler spreads a tile over threads.
+- The interpreter and the GPU run the same source; `powers.log2_parts` has the one exception.
+"""
+
+import functools
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+
+@functools.cache
+def entrance(function: str, backend: str, on_gpu: bool) -> Callable[..., tuple[Any, ...]]:
+    """`dispatch.run`, or the reason why it cannot serve. `backend` is GRADKIT_BACKEND."""
+    if backend not in ("", "triton"):
+        raise ValueError(
+            f"{function}: GRADKIT_BACKEND is {backend!r}; expected 'triton', or no value"
+        )
+    if importlib.util.find_spec("triton") is None:
+        cause = "a CUDA tensor" if on_gpu else "GRADKIT_BACKEND=triton"
+        raise ModuleNotFoundError(
+            f"{function}: {cause} needs the triton package: pip install 'gradkit[triton]'",
+            name="triton",
+        )
+    import torch
+
+    from gradkit._triton import dispatch, launch
+
+    if on_gpu and torch.version.hip:
+        raise TypeError(f"{function}: the tensors are on an AMD GPU; expected an NVIDIA GPU")
+    if not on_gpu and not launch.INTERPRETED:
+        raise ValueError(
+            f"{function}: GRADKIT_BACKEND=triton runs CPU tensors in Triton's interpreter, which "
+            "is off; expected TRITON_INTERPRET=1 to be set before triton is imported"
+        )
+    return dispatch.run

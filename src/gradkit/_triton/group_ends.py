@@ -1,0 +1,114 @@
+"""Where each group of rows ends: checked on the host if it is there, and else on the device.
+
+In the device functions `ends` is None for groups of equal size.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+import triton
+import triton.language as tl
+
+from gradkit._frameworks import numpy as numpy_arrays
+from gradkit._frameworks.torch import export_capsule
+from gradkit._native import Operator
+from gradkit._triton.layout import block_indices
+
+_CHECKED_AT_ONCE = tl.constexpr(128)
+
+
+def ends_on_device(
+    operator: Operator, group_idx: Any, rows: torch.Tensor, groups: int, counts: int, padded: int
+) -> torch.Tensor | None:
+    """The ends, beside `rows`, of a group index whose type and shape have been checked."""
+    if group_idx is None:
+        return None
+    if isinstance(group_idx, torch.Tensor) and not group_idx.is_cpu:
+        if groups > 0:
+            # A count that is negative, or makes the sum wrap, gives ends that `check_ends` refuses.
+            return group_idx.cumsum(0, dtype=torch.int64) if counts else group_idx
+        group_idx = np.empty(0, np.int64)
+    _check_on_host(operator, group_idx, (len(rows), groups), (counts, padded))
+    entries = _host_copy(group_idx)
+    ends = torch.from_numpy(entries.cumsum() if counts else entries)
+    # From pageable memory, the copy has taken the values by the time it returns.
+    return ends.to(rows.device, non_blocking=True)
+
+
+def _host_copy(group_idx: Any) -> numpy_arrays.Array:
+    if not isinstance(group_idx, np.ndarray):
+        capsule = export_capsule(group_idx) if isinstance(group_idx, torch.Tensor) else group_idx
+        group_idx = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
+    return np.array(group_idx, np.int64, order="C")
+
+
+def _check_on_host(
+    operator: Operator, group_idx: Any, heights: tuple[int, int], integers: tuple[int, int]
+) -> None:
+    """Run the CPU's operator on rows of no width, which leaves only its checks."""
+    values = [np.empty((height, 0), np.float16) for height in heights]
+    inputs = (*values[: len(operator.inputs) - 1], group_idx)
+    operator.run(inputs, integers, 0.0, None, numpy_arrays.allocate, export_capsule, 1)
+
+
+@triton.jit
+def check_ends(
+    ends: tl.tensor, stride: tl.tensor, groups: tl.tensor, rows: tl.tensor, PADDED: tl.constexpr
+) -> None:
+    """Assert this program's share of the ends. It needs `debug=True` at the launch."""
+    if ends is not None:
+        blocks = (tl.cast(groups, tl.int64) + (_CHECKED_AT_ONCE - 1)) // _CHECKED_AT_ONCE
+        for block in range(tl.program_id(0).to(tl.int64), blocks, tl.num_programs(0)):
+            group = block_indices(block, _CHECKED_AT_ONCE)
+            exists = group < groups
+            end = tl.load(ends + group * stride, exists, other=0)
+            start = tl.load(ends + (group - 1) * stride, exists & (group > 0), other=0)
+            tl.device_assert(
+                (start <= end) & (end <= rows),
+                "gradkit: group_idx has a negative entry, a decreasing end or too many rows",
+            )
+            if not PADDED:
+                tl.device_assert(
+                    (group != groups - 1) | (end == rows),
+                    "gradkit: group_idx does not cover every row (padded=True allows fewer)",
+                )
+
+
+@triton.jit
+def rows_of(
+    group: tl.tensor, ends: tl.tensor, stride: tl.tensor, groups: tl.tensor, rows: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """A group's first row and its end, within `rows` whatever `ends` holds.
+
+    The group after the last, where `group_of` puts the padding, has no rows.
+    """
+    if ends is None:
+        start = group * (rows // groups)
+        end = start + rows // groups
+    else:
+        exists = group < groups
+        start = tl.load(ends + (group - 1) * stride, exists & (group > 0), other=0).to(tl.int64)
+        end = tl.load(ends + group * stride, exists, other=0).to(tl.int64)
+        start = tl.minimum(tl.maximum(start, 0), rows)
+        end = tl.minimum(tl.maximum(end, start), rows)
+    return start, end
+
+
+@triton.jit
+def group_of(
+    row: tl.tensor, ends: tl.tensor, stride: tl.tensor, groups: tl.tensor, rows: tl.tensor
+) -> tl.tensor:
+    """The group that holds each row, or `groups` for padding. Never more, whatever `ends` holds."""
+    if ends is None:
+        group = row // (rows // groups)
+    else:
+        group = row * 0
+        remaining = tl.cast(groups, tl.int64)
+        while remaining > 0:
+            # The answer is from `group` to `group + remaining`.
+            further = group + (remaining + 1) // 2
+            group = tl.where(tl.load(ends + (further - 1) * stride) <= row, further, group)
+            remaining //= 2
+    return group

@@ -1,0 +1,67 @@
+"""From shapes and strides to tiles and offsets."""
+
+import functools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import triton
+import triton.language as tl
+
+Ints: TypeAlias = tuple[int, ...]
+
+WARP = 32
+
+
+@functools.lru_cache(maxsize=1024)
+def fold(shape: Ints, *strides: Ints) -> tuple[Ints, ...]:
+    """The same elements in the fewest axes, at least one, and the innermost first.
+
+    Returns the sizes, and then each operand's strides.
+    """
+    axes: list[Ints] = []
+    for size, *steps in reversed(list(zip(shape, *strides, strict=True))):
+        if size == 1:
+            continue
+        if axes and steps == [step * axes[-1][0] for step in axes[-1][1:]]:
+            axes[-1] = (size * axes[-1][0], *axes[-1][1:])
+        else:
+            axes.append((size, *steps))
+    return tuple(zip(*(axes or [(1, *[0] * len(strides))]), strict=True))
+
+
+def pick(values: Sequence[int], axes: Sequence[int]) -> Ints:
+    return tuple(values[axis] for axis in axes)
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def block_for(count: int, limit: int) -> int:
+    """A tile's side for an axis of `count` elements: a power of two, as `limit` is, and no more.
+
+    Beyond a warp's width, it is the longest that pads the axis by at most a quarter.
+    """
+    side = min(1 << max(count - 1, 0).bit_length(), limit)
+    while side > WARP and -count % side > count // 4:
+        side //= 2
+    return side
+
+
+def warps_for(elements: int, per_thread: int) -> int:
+    return max(1, min(4, elements // (WARP * per_thread)))
+
+
+@triton.jit
+def offsets(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
+    """Where the int64 `index` lies in axes from `fold`. One axis costs no division."""
+    offset = 0
+    for axis in tl.static_range(len(sizes) - 1):
+        offset += index % sizes[axis] * strides[axis]
+        index //= sizes[axis]
+    return offset + index * strides[len(sizes) - 1]
+
+
+@triton.jit
+def block_indices(block: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
+    return tl.cast(block, tl.int64) * SIDE + tl.arange(0, SIDE)
