@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from gradkit._frameworks import numpy as numpy_arrays
@@ -41,13 +40,16 @@ def run(
     results = operator.run(
         operands, integers, real, outputs, numpy_arrays.allocate_aligned, None, 0
     )
-    if outputs is not None:
-        return outputs
+    return tuple(map(_adopt, results)) if outputs is None else outputs
+
+
+def _adopt(result: numpy_arrays.Array) -> jax.Array:
+    """A concrete array on the CPU over the same memory, even while a caller is being traced."""
+    cpu = jax.local_devices(backend="cpu")[0]
     # A float64 array can outlive the 64-bit mode that made it; its result must not be narrowed.
-    with jax.enable_x64(True), jax.ensure_compile_time_eval():
-        cpu = jax.local_devices(backend="cpu")[0]
-        with jax.default_device(cpu):
-            return tuple(jax.device_put(result, may_alias=True) for result in results)
+    with jax.enable_x64(True), jax.ensure_compile_time_eval(), jax.default_device(cpu):
+        array: jax.Array = jax.device_put(result, may_alias=True)
+    return array
 
 
 def describe(array: jax.Array) -> tuple[tuple[int, ...], str]:
@@ -55,6 +57,6 @@ def describe(array: jax.Array) -> tuple[tuple[int, ...], str]:
 
 
 def windows(array: jax.Array, dim: int, size: int, step: int, shape: tuple[int, ...]) -> jax.Array:
-    view = numpy_arrays.windows(np.asarray(array), dim, size, step, shape)
-    with jax.enable_x64(True):
-        return jnp.array(view)
+    result = numpy_arrays.allocate_aligned(shape, str(array.dtype))
+    result[...] = numpy_arrays.windows(np.asarray(array), dim, size, step, shape)
+    return _adopt(result)

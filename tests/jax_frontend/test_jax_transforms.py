@@ -1,0 +1,165 @@
+"""gradkit.jax under JAX's transforms."""
+
+import re
+import runpy
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import gradkit
+import gradkit.jax
+from support import assert_same_bits, normal, run_python
+
+# Each function, and the shapes of its arguments.
+CALLS = {
+    "cdist": (partial(gradkit.jax.cdist, p=3), [(4, 5), (6, 5)]),
+    "cdist-broadcast": (gradkit.jax.cdist, [(4, 5), (3, 6, 5)]),
+    "unfold": (partial(gradkit.jax.unfold, dim=0, size=3, step=2), [(8, 2)]),
+    "swiglu-first": (partial(gradkit.jax.swiglu, dim=0), [(4, 6)]),
+    "swiglu-last": (gradkit.jax.swiglu, [(4, 6)]),
+    "silu_mul": (gradkit.jax.silu_mul, [(), ()]),
+    "grouped": (partial(gradkit.jax.grouped_bias_add, group_idx=[2, 2, 5]), [(5, 4), (3, 4)]),
+    "grouped-dense": (gradkit.jax.grouped_bias_add, [(2, 3, 4), (2, 4)]),
+}
+every_call = pytest.mark.parametrize(("function", "shapes"), CALLS.values(), ids=CALLS)
+
+
+def arguments(shapes, batch=()):
+    return [normal((*batch, *shape), seed=seed) for seed, shape in enumerate(shapes)]
+
+
+def with_gradients(function):
+    """The value and the gradients, with the value itself as the result's gradient."""
+
+    def step(*arrays):
+        value, pullback = jax.vjp(function, *arrays)
+        return value, *pullback(value)
+
+    return jax.jit(step)
+
+
+@every_call
+def test_nested_vmap_matches_a_loop(function, shapes):
+    """The outer map takes the first argument's last axis, and the inner the last's first."""
+    step = with_gradients(function)
+    count = len(shapes)
+    grid = arguments(shapes, (2, 3))
+    if count == 1:
+        mapped = jax.vmap(jax.vmap(step), -1)(np.moveaxis(grid[0], 0, -1))
+    else:
+        first, last = np.moveaxis(grid[0][:, 0], 0, -1), grid[1][0]
+        mapped = jax.vmap(jax.vmap(step, (None, 0)), (-1, None))(first, last)
+    for i, j in np.ndindex(2, 3):
+        one = [grid[0][i, j]] if count == 1 else [grid[0][i, 0], grid[1][0, j]]
+        assert_same_bits([np.asarray(array)[i, j] for array in mapped], step(*one))
+
+
+@pytest.mark.parametrize("name", ["cdist", "silu_mul", "grouped"])
+def test_gradient_of_vmap_sums_over_an_unmapped_argument(name):
+    function, shapes = CALLS[name]
+    batch, shared = arguments(shapes, (3,))[0], arguments(shapes)[1]
+    _, _, gradient = with_gradients(jax.vmap(function, (0, None)))(batch, shared)
+    step = with_gradients(function)
+    expected = sum(np.asarray(step(element, shared)[2]) for element in batch)
+    np.testing.assert_allclose(gradient, expected, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["cdist", "grouped"])
+def test_vmap_over_nothing(name):
+    function, shapes = CALLS[name]
+    _, *gradients = jax.vmap(with_gradients(function))(*arguments(shapes, (0,)))
+    assert [gradient.shape for gradient in gradients] == [(0, *shape) for shape in shapes]
+
+
+@every_call
+def test_checkpoint_inside_scan_matches_a_loop(function, shapes):
+    def scanned(*sequences):
+        body = jax.checkpoint(lambda carry, arrays: (carry, function(*arrays)))
+        return jax.lax.scan(body, 0, sequences)[1]
+
+    sequences = arguments(shapes, (2,))
+    results, step = with_gradients(scanned)(*sequences), with_gradients(function)
+    for index in range(2):
+        expected = step(*[sequence[index] for sequence in sequences])
+        assert_same_bits([np.asarray(result)[index] for result in results], expected)
+
+
+@pytest.mark.parametrize("kind", ["ends", "counts"])
+def test_group_idx_may_be_traced_and_mapped(kind):
+    counts = np.array([[2, 0, 3], [0, 1, 1]], np.int32)
+    indices = counts.cumsum(1, np.int32) if kind == "ends" else counts
+    x, bias = arguments([(5, 4), (3, 4)])
+    options = {"group_idx_type": kind, "padded": True}
+
+    def bias_gradient(index):
+        add = partial(gradkit.jax.grouped_bias_add, x, group_idx=index, **options)
+        return jax.vjp(add, bias)[1](x)[0]
+
+    expected = [gradkit.grouped_bias_add_grad(x, index, **options) for index in indices]
+    assert_same_bits(jax.jit(jax.vmap(bias_gradient))(indices), np.stack(expected))
+
+
+def test_jacrev_of_cdist():
+    others = jnp.array([[3.0, 4.0], [-4.0, 3.0]])
+    jacobian = jax.jacrev(gradkit.jax.cdist)(jnp.zeros((1, 2)), others)
+    np.testing.assert_allclose(jacobian.reshape(2, 2), [[-0.6, -0.8], [0.8, -0.6]], rtol=1e-6)
+
+
+def test_works_with_jit_disabled():
+    x = normal((2, 4))
+    with jax.disable_jit():
+        gradient = jax.grad(lambda x: gradkit.jax.swiglu(x).sum())(x)
+    assert_same_bits(gradient, gradkit.swiglu_grad(np.ones((2, 2), np.float32), x))
+
+
+def test_two_devices_match_one():
+    """In a process of its own, since JAX fixes its devices when it starts."""
+    run_python(
+        """
+        import jax
+        import numpy as np
+        from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
+        from support import normal
+
+        import gradkit
+        import gradkit.jax as gk
+
+        jax.config.update("jax_num_cpu_devices", 2)
+
+        def model(x, centres, bias):
+            windows = gk.unfold(gk.swiglu(x), 1, 3, 2).reshape(len(x), -1)
+            distances = gk.cdist(gk.silu_mul(windows, windows), centres, 1.5)
+            return gk.grouped_bias_add(distances, bias, [len(x)])
+
+        def step(function):
+            return jax.jit(jax.value_and_grad(lambda *a: (function(*a) ** 2).sum(), (0, 1, 2)))
+
+        def check(results):
+            close = lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-4)
+            jax.tree.map(close, results, expected)
+
+        x, *shared = normal((8, 10)), normal((4, 6), seed=1), normal((1, 4), seed=2)
+        expected = step(model)(x, *shared)
+        for kind in (AxisType.Auto, AxisType.Explicit):
+            mesh = jax.make_mesh((2,), ("rows",), axis_types=(kind,))
+            with jax.set_mesh(mesh):
+                rows = jax.device_put(x, NamedSharding(mesh, P("rows")))
+                check(step(model)(rows, *shared))
+                specs = {"in_specs": (P("rows"), P(), P()), "out_specs": P("rows")}
+                check_vma = kind is AxisType.Explicit
+                check(step(jax.shard_map(model, check_vma=check_vma, **specs))(rows, *shared))
+                assert np.array_equal(gradkit.swiglu(rows), gradkit.swiglu(x))
+        """
+    )
+
+
+def test_the_example_lowers_the_stress_where_the_formula_gives_nan(capsys):
+    example = Path(__file__).parents[2] / "examples/jax_embedding.py"
+    runpy.run_path(str(example), run_name="__main__")
+    ours, formula = re.findall(r"-> (\S+)", capsys.readouterr().out)
+    assert float(ours) < 0.15
+    assert formula == "nan"
