@@ -52,6 +52,10 @@ class Unit {
 
   void write_gradient(int side, int64_t tile, T* values) const {
     const PointSet& set = work.sides[side];
+    // Every term was taken at the difference row - column, which is the wrong way for a column.
+    for (int64_t i = 0; side == kColumns && i < tile_vectors(side); ++i) {
+      as_vectors(values)[i] = 0 - as_vectors(values)[i];
+    }
     const Matrix<T> sums = tile_at(side, values);
     batch.visit_points(side, kGradient, set.tiles[tile], coordinates, layout(side),
                        [&](int64_t offset, const Block& block, int64_t row, int64_t column) {

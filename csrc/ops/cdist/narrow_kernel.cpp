@@ -45,7 +45,7 @@ GRADKIT_INLINE void add_vectors(const RowPass<T>& pass, int64_t column,
       if constexpr (rows_wanted) lane_sums[v] = fma(term.a, term.b, lane_sums[v]);
       if constexpr (columns_wanted) {
         Vec<T>& sum = as_vectors(pass.column_sums + at)[v];
-        sum = fma(-term.a, term.b, sum);
+        sum = fma(term.a, term.b, sum);
       }
     });
   }

@@ -77,7 +77,7 @@ template <class Term, bool guarded, bool both, int rows, int vectors, class T>
           const Factors<V> term =
               guarded ? Arithmetic::factors(d, weights, p) : Term::factors(d, weights, p);
           sums[r * vectors + v] = fma(term.a, term.b, sums[r * vectors + v]);
-          if constexpr (both) column_sums[v] = fma(-term.a, term.b, column_sums[v]);
+          if constexpr (both) column_sums[v] = fma(term.a, term.b, column_sums[v]);
         });
       });
       if constexpr (both) {
