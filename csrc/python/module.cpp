@@ -197,6 +197,10 @@ NB_MODULE(_native, module) {
     return raising_as(function, [&] { return view_capsule(capsule, {name}); });
   });
 
+  module.def("describe_capsule", [](nb::object capsule, const char* function, const char* name) {
+    return raising_as(function, [&] { return describe_capsule(capsule, {name}); });
+  });
+
   module.attr("MAX_THREADS") = kMaxThreads;
   module.def("thread_count", thread_count);
   module.def("set_thread_count", set_thread_count);

@@ -28,6 +28,10 @@ constexpr uint64_t kReadOnlyFlag = 1, kCopiedFlag = 2;
          accepted_dtypes(parameter.role));
 }
 
+[[noreturn]] void refuse_device(const char* name) {
+  refuse(Reason::kDType, name, " is on another device; expected CPU memory");
+}
+
 void check_rank(const Parameter& parameter, int64_t rank) {
   if (rank >= 0 && rank <= kMaxRank) return;
   refuse(Reason::kShape, parameter.name, " has ", rank, " dimensions; expected at most ", kMaxRank);
@@ -52,13 +56,13 @@ DType named_dtype(const Parameter& parameter, const std::string& name) {
   refuse_dtype(parameter, name);
 }
 
-DType dlpack_dtype(const Parameter& parameter, nb::dlpack::dtype dtype) {
+std::string dlpack_dtype_name(nb::dlpack::dtype dtype) {
   constexpr const char* kKinds[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   constexpr uint8_t kBool = 6;
   std::string name = dtype.code < std::size(kKinds) ? kKinds[dtype.code] : "float";
   if (dtype.code != kBool) name += std::to_string(dtype.bits);
   if (dtype.lanes != 1) name.append("x").append(std::to_string(dtype.lanes));
-  return named_dtype(parameter, name);
+  return name;
 }
 
 Operand read_array(PyArrayObject* array, const Parameter& parameter, TensorMeta& meta) {
@@ -77,7 +81,8 @@ Operand read_array(PyArrayObject* array, const Parameter& parameter, TensorMeta&
 }
 
 // The capsule is borrowed and not consumed, so its own destructor releases the tensor.
-Operand read_capsule(nb::object capsule, const Parameter& parameter, TensorMeta& meta) {
+std::pair<const nb::dlpack::dltensor*, Operand> open_capsule(nb::object capsule,
+                                                             const Parameter& parameter) {
   const nb::dlpack::dltensor* tensor = nullptr;
   uint64_t flags = 0;
   if (PyCapsule_IsValid(capsule.ptr(), "dltensor")) {
@@ -95,7 +100,15 @@ Operand read_capsule(nb::object capsule, const Parameter& parameter, TensorMeta&
            " exported no tensor; expected an unused capsule of DLPack 0 or 1");
   }
   check_rank(parameter, tensor->ndim);
-  meta.dtype = dlpack_dtype(parameter, tensor->dtype);
+  auto* data = static_cast<std::byte*>(tensor->data);
+  return {tensor,
+          {data ? data + tensor->byte_offset : nullptr, !(flags & (kReadOnlyFlag | kCopiedFlag)),
+           tensor->device.device_type == nb::device::cpu::value, std::move(capsule)}};
+}
+
+Operand read_capsule(nb::object capsule, const Parameter& parameter, TensorMeta& meta) {
+  auto [tensor, operand] = open_capsule(std::move(capsule), parameter);
+  meta.dtype = named_dtype(parameter, dlpack_dtype_name(tensor->dtype));
   meta.shape = Dims(tensor->shape, tensor->shape + tensor->ndim);
   if (!tensor->strides) {
     meta.strides = contiguous_meta(meta.name, meta.dtype, meta.shape).strides;
@@ -106,9 +119,7 @@ Operand read_capsule(nb::object capsule, const Parameter& parameter, TensorMeta&
     meta.strides.push_back(greater(-limit, lesser(tensor->strides[axis], limit)) *
                            item_size(meta.dtype));
   }
-  auto* data = static_cast<std::byte*>(tensor->data);
-  return {data ? data + tensor->byte_offset : nullptr, !(flags & (kReadOnlyFlag | kCopiedFlag)),
-          tensor->device.device_type == nb::device::cpu::value, std::move(capsule)};
+  return std::move(operand);
 }
 
 }  // namespace
@@ -149,10 +160,22 @@ nb::object view_capsule(nb::object capsule, const Parameter& parameter) {
   return array;
 }
 
-void check_readable(const Operand& operand, const TensorMeta& meta) {
-  if (!operand.on_cpu) {
-    refuse(Reason::kDType, meta.name, " is on another device; expected CPU memory");
+nb::tuple describe_capsule(nb::object capsule, const Parameter& parameter) {
+  const auto [tensor, operand] = open_capsule(std::move(capsule), parameter);
+  if (!operand.on_cpu) refuse_device(parameter.name);
+  nb::list shape, strides;
+  for (int axis = 0; axis < tensor->ndim; ++axis) {
+    shape.append(tensor->shape[axis]);
+    if (tensor->strides) strides.append(tensor->strides[axis]);
   }
+  return nb::make_tuple(reinterpret_cast<uintptr_t>(operand.data),
+                        dlpack_dtype_name(tensor->dtype).c_str(),
+                        tensor->dtype.bits * tensor->dtype.lanes / 8, shape,
+                        tensor->strides ? nb::object(strides) : nb::none(), operand.writable);
+}
+
+void check_readable(const Operand& operand, const TensorMeta& meta) {
+  if (!operand.on_cpu) refuse_device(meta.name);
   if (!operand.data && std::count(meta.shape.begin(), meta.shape.end(), 0) == 0) {
     refuse(Reason::kDType, meta.name, " has no memory behind it; expected a real array");
   }

@@ -30,6 +30,9 @@ void check_readable(const Operand& operand, const TensorMeta& meta);
 // A read-only NumPy array over the floating CPU tensor in `capsule`.
 nb::object view_capsule(nb::object capsule, const Parameter& parameter);
 
+// The address and layout of the CPU tensor in `capsule`, whatever its dtype.
+nb::tuple describe_capsule(nb::object capsule, const Parameter& parameter);
+
 // Fills in `meta` as a contiguous tensor, from a (shape, dtype name) pair.
 void read_spec(nb::handle spec, const Parameter& parameter, TensorMeta& meta);
 

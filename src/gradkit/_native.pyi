@@ -63,6 +63,11 @@ MAX_THREADS: int
 def view_capsule(capsule: Any, function: str, name: str, /) -> NDArray[Any]:
     """A read-only array over a DLPack capsule's floating tensor. The names are for errors."""
 
+def describe_capsule(
+    capsule: Any, function: str, name: str, /
+) -> tuple[int, str, int, list[int], list[int] | None, bool]:
+    """A CPU tensor's address, dtype name, item size, shape, element strides and writability."""
+
 def thread_count() -> int: ...
 def set_thread_count(count: int, /) -> None:
     """Zero goes back to OpenMP's default."""
