@@ -28,6 +28,7 @@ target_compile_options(gradkit_flags INTERFACE -ffp-contract=off -fno-math-errno
                                                $<$<BOOL:${GRADKIT_WERROR}>:-Werror>)
 
 include(cmake/Core.cmake)
+include(cmake/Acl.cmake)
 if(GRADKIT_PYTHON)
   include(cmake/Python.cmake)
 endif()

@@ -11,12 +11,13 @@ from collections.abc import Sequence
 from types import ModuleType
 
 import gradkit
-from gradkit._cli import bench, demo, info
+from gradkit._cli import bench, config, demo, info
 
 _SUBCOMMANDS: list[ModuleType] = [
     info,
     demo,
     bench,
+    config,
 ]
 
 _INTERRUPTED = 130
