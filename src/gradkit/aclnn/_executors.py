@@ -1,0 +1,140 @@
+"""The two phases, for any operator."""
+
+import contextlib
+import ctypes
+from collections.abc import Iterator
+from typing import Any, TypeAlias
+
+from gradkit import _native
+from gradkit._arguments import integer, integers, listed_group_idx, norm_order
+from gradkit._frameworks import Array
+from gradkit.aclnn import _in_flight
+from gradkit.aclnn._arrays import View, bytes_of, create_int_array, create_tensor, view_of
+from gradkit.aclnn._library import (
+    ACLNN_ERR_PARAM_INVALID,
+    ACLNN_ERR_PARAM_NULLPTR,
+    ACLNN_SUCCESS,
+    Failure,
+    Handle,
+    call,
+    library,
+    pointer_of,
+    returns_status,
+)
+from gradkit.aclnn._memory import byte_count
+from gradkit.aclnn._runtime import aclrtStream, stream_pointer
+
+# What each of the vendor's argument names stands for. Any other is an input tensor.
+_INTEGERS = {"groupIdxType", "dim", "size", "step", "computeMode"}
+_OUTPUTS = {"out", "gradIn"}
+_REAL, _INT_ARRAY, _OPTIONAL = "p", "inputSizes", "groupIdxOptional"
+
+
+class aclOpExecutor(Handle):
+    """A planned call. It holds its arrays until it is released, and dropping it destroys it."""
+
+    __slots__ = ("_repeatable", "_views", "_workspace_size")
+    _destroy = library.aclDestroyAclOpExecutor
+
+    def __init__(self, pointer: ctypes.c_void_p, views: list[View], workspace_size: int) -> None:
+        super().__init__(pointer)
+        self._views = views
+        self._workspace_size = workspace_size
+        self._repeatable = False
+
+
+# The status, the workspace's size in bytes and the executor.
+Planned: TypeAlias = tuple[int, int, aclOpExecutor | None]
+
+
+@contextlib.contextmanager
+def _gradkit_thread_count() -> Iterator[None]:
+    """The library plans for OpenMP's thread count, which `set_num_threads` overrides."""
+    wanted, before = _native.thread_count(), library.omp_get_max_threads()
+    try:
+        if wanted != before:
+            library.omp_set_num_threads(wanted)
+        yield
+    finally:
+        if wanted != before:
+            library.omp_set_num_threads(before)
+
+
+def first_phase(operator: str, **arguments: Any) -> Planned:
+    """`arguments` are the C function's, by name and in order."""
+    function = f"{operator}GetWorkspaceSize"
+    for name, value in arguments.items():
+        if value is None and name not in _INTEGERS and name not in (_REAL, _OPTIONAL):
+            expected = "a sequence of integers" if name == _INT_ARRAY else "an array"
+            message = f"{function}: {name} is None, a null pointer; expected {expected}"
+            raise Failure(ACLNN_ERR_PARAM_NULLPTR, message)
+
+    views: list[View] = []
+    converted: list[object] = []
+    size, pointer = ctypes.c_uint64(), ctypes.c_void_p()
+    with contextlib.ExitStack() as scope, _gradkit_thread_count():
+        for name, value in arguments.items():
+            if name in _INTEGERS:
+                converted.append(ctypes.c_int64(integer(function, name, value)))
+            elif name == _REAL:
+                converted.append(ctypes.c_float(norm_order(function, value)))
+            elif name == _INT_ARRAY:
+                converted.append(create_int_array(integers(function, name, value), scope))
+            elif value is None:
+                converted.append(None)
+            else:
+                if name == _OPTIONAL and isinstance(value, (list, tuple, range)):
+                    value = listed_group_idx(function, value)
+                views.append(view_of(function, name, value, written=name in _OUTPUTS))
+                converted.append(create_tensor(function, views[-1], scope))
+        call(function, *converted, ctypes.byref(size), ctypes.byref(pointer))
+    return ACLNN_SUCCESS, size.value, aclOpExecutor(pointer, views, size.value)
+
+
+def second_phase(
+    function: str,
+    workspace: Array | None,
+    workspace_size: int,
+    executor: aclOpExecutor | None,
+    stream: aclrtStream | None,
+) -> int:
+    pointer = pointer_of(function, "executor", executor, aclOpExecutor)
+    if executor is None:
+        message = f"{function}: executor is None, a null pointer; expected an aclOpExecutor"
+        raise Failure(ACLNN_ERR_PARAM_NULLPTR, message)
+    size = byte_count(function, "workspaceSize", workspace_size)
+    views = list(executor._views)
+    for view in views:
+        view.require_in_place(function)
+    address = None
+    if workspace is not None and executor._workspace_size > 0:
+        views.append(bytes_of(function, "workspace", workspace, size, written=True))
+        address = views[-1].address
+    arguments = ctypes.c_void_p(address), ctypes.c_uint64(size), pointer
+    _in_flight.launch(function, arguments, stream_pointer(function, stream), views)
+    if not executor._repeatable:
+        executor._views = []
+    for view in views:
+        view.mark_written()
+    return ACLNN_SUCCESS
+
+
+@returns_status(ACLNN_ERR_PARAM_INVALID)
+def aclSetAclOpExecutorRepeatable(executor: aclOpExecutor | None) -> int:
+    """Let the executor run any number of times, on its arrays' contents at each run."""
+    function = "aclSetAclOpExecutorRepeatable"
+    pointer = pointer_of(function, "executor", executor, aclOpExecutor)
+    # First, so that a run on another thread cannot let go of a repeatable executor's arrays.
+    if executor is not None:
+        executor._repeatable = True
+    return call(function, pointer)
+
+
+@returns_status(ACLNN_ERR_PARAM_INVALID)
+def aclDestroyAclOpExecutor(executor: aclOpExecutor | None) -> int:
+    """Release the executor and its arrays. Its queued runs still take place."""
+    function = "aclDestroyAclOpExecutor"
+    call(function, pointer_of(function, "executor", executor, aclOpExecutor))
+    if executor is not None:
+        executor._views = []
+    return ACLNN_SUCCESS

@@ -1,0 +1,107 @@
+"""The C library, and how a call's failure becomes a status and a message."""
+
+import ctypes
+import functools
+import threading
+from collections.abc import Callable
+from typing import Any, ClassVar, Final, ParamSpec, TypeVar, cast
+
+from gradkit._arguments import wrong_kind
+from gradkit._installed import ACL_LIBRARY
+
+ACL_SUCCESS: Final = 0
+ACL_ERROR_INVALID_PARAM: Final = 100000
+ACL_ERROR_BAD_ALLOC: Final = 200000
+ACL_ERROR_INTERNAL_ERROR: Final = 500000
+ACLNN_SUCCESS: Final = 0
+ACLNN_ERR_PARAM_NULLPTR: Final = 161001
+ACLNN_ERR_PARAM_INVALID: Final = 161002
+ACLNN_ERR_INNER_TILING_ERROR: Final = 561002
+
+# No function has argtypes: every argument but a C int is passed as a ctypes object.
+library = ctypes.CDLL(str(ACL_LIBRARY))
+library.aclGetRecentErrMsg.restype = ctypes.c_char_p
+library.aclCreateTensor.restype = ctypes.c_void_p
+library.aclCreateIntArray.restype = ctypes.c_void_p
+
+_recent = threading.local()
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+
+class Failure(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Handle:
+    """One of the library's handles. The library knows whether it is still live."""
+
+    __slots__ = ("_pointer",)
+    _destroy: ClassVar[Any] = None
+
+    def __init__(self, pointer: ctypes.c_void_p) -> None:
+        self._pointer = pointer
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._pointer.value:#x}>"
+
+    def __reduce__(self) -> Any:
+        raise TypeError(f"{self!r} is a handle, which cannot be copied or pickled")
+
+    def __del__(self) -> None:
+        if self._destroy is not None:
+            self._destroy(self._pointer)
+
+
+def pointer_of(function: str, name: str, handle: object, kind: type[Handle]) -> ctypes.c_void_p:
+    if handle is None:
+        return ctypes.c_void_p()
+    if not isinstance(handle, kind):
+        raise wrong_kind(function, name, handle, f"an {kind.__name__}")
+    return handle._pointer
+
+
+def native_failure(status: int) -> Failure:
+    return Failure(status, library.aclGetRecentErrMsg().decode(errors="replace"))
+
+
+def call(function: str, *arguments: Any) -> int:
+    """Call the C function of this name, and raise unless it succeeds."""
+    if status := getattr(library, function)(*arguments):
+        raise native_failure(status)
+    return ACL_SUCCESS
+
+
+def returns_status(
+    invalid: int, *failed_results: object
+) -> Callable[[Callable[_Parameters, _Result]], Callable[_Parameters, _Result]]:
+    """Make a function return a status, followed by `failed_results`, where it would raise.
+
+    `invalid` is the status of an argument that cannot be handed to the library.
+    """
+
+    def decorate(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+        @functools.wraps(function)
+        def entrance(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
+            try:
+                return function(*args, **kwargs)
+            except Failure as failure:
+                status, _recent.message = failure.status, str(failure)
+            except (TypeError, ValueError) as error:
+                # A refusal starts with the function's name. A wrong argument count is not one.
+                if not str(error).startswith(f"{function.__name__}: "):
+                    raise
+                status, _recent.message = invalid, str(error)
+            return cast(_Result, (status, *failed_results) if failed_results else status)
+
+        return entrance
+
+    return decorate
+
+
+def aclGetRecentErrMsg() -> str | None:
+    """The message of this thread's latest failure, or None."""
+    return getattr(_recent, "message", None)
