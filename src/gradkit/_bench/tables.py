@@ -83,6 +83,13 @@ def _peer(measured: Measurement, name: str) -> str:
     return name + (" (inexact)" if name in measured["inexact"] else "")
 
 
+def _over_aten(measured: Measurement) -> str:
+    for name, seconds in measured.get("peer_seconds", {}).items():
+        if name.startswith("aten::"):
+            return figure(seconds / measured["gradkit_seconds"]) + "x"
+    return ""
+
+
 def _cells(result: Result, every_peer: bool) -> Cells:
     measured = result["measured"]
     cells = {"workload": result["name"], "shape": result["shape"], "type": result["dtype"]}
@@ -101,6 +108,7 @@ def _cells(result: Result, every_peer: bool) -> Cells:
         "fastest peer": _peer(measured, fastest) if fastest else "",
         "ratio": _value(measured),
         "default malloc": _value(result["default_allocator"]),
+        "over aten": _over_aten(measured),
         "limit": duration(limit["seconds"]) if limit else "",
         "of limit": f"{limit['share']:.0%}" if limit else "",
         **judged,
@@ -144,6 +152,8 @@ def render(report: Report, *, as_markdown: bool, every_peer: bool) -> str:
     legend = []
     if any("fastest_peer" in result["measured"] for result in results):
         legend.append("ratio: the fastest peer's time over gradkit's.")
+    if any(_over_aten(result["measured"]) for result in results):
+        legend.append("over aten: the same ratio to PyTorch's own kernel for the operator.")
     if any(result["measured"].get("inexact") for result in results):
         legend.append("inexact: the peer's result is outside gradkit's error bound.")
     if any("limit" in result["measured"] for result in results):

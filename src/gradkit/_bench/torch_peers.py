@@ -16,7 +16,8 @@ from gradkit._frameworks.numpy import DTYPES
 
 _aten = torch.ops.aten
 
-# A spelling's name, and its function and tensors. The names of those to compile start "compiled".
+# A spelling's name, and its function and tensors. A name starts with "compiled" if it is to be
+# compiled, and with "aten::" if it is PyTorch's own kernel for the very same operator.
 _Spellings: TypeAlias = dict[str, tuple[Any, ...]]
 
 
@@ -132,7 +133,7 @@ def _unfold_grad(
         return result
 
     return {
-        "eager unfold_backward": (builtin, grad),
+        "aten::unfold_backward": (builtin, grad),
         "eager overlap-add": (overlap_add,),
         "compiled": (builtin, grad),
     }
@@ -140,13 +141,13 @@ def _unfold_grad(
 
 def _cdist(x1: Tensor, x2: Tensor, p: float) -> _Spellings:
     spellings = {
-        "eager cdist": (_widened(partial(torch.cdist, p=p)), x1, x2),
+        "aten::cdist": (_widened(partial(torch.cdist, p=p)), x1, x2),
         "compiled": (_widened(partial(formulas.cdist, torch, p=p)), x1, x2),
     }
     if p == 2:
         direct = partial(torch.cdist, compute_mode="donot_use_mm_for_euclid_dist")
-        spellings["eager matmul form"] = spellings["eager cdist"]
-        spellings["eager cdist"] = (_widened(direct), x1, x2)
+        spellings["eager matmul form"] = spellings["aten::cdist"]
+        spellings["aten::cdist"] = (_widened(direct), x1, x2)
     return spellings
 
 
@@ -162,7 +163,7 @@ def _cdist_backward(
         return x1 * weights.sum(-1, keepdim=True) - weights @ x2
 
     functions: dict[str, Callable[..., Any]] = {
-        "eager _cdist_backward": builtin,
+        "aten::_cdist_backward": builtin,
         "compiled": partial(formulas.cdist_backward, torch, p=p),
     }
     if p == 2:
