@@ -10,7 +10,15 @@
 namespace gradkit::python {
 namespace {
 
-int bfloat16_type_number = -1;
+// Importing ml_dtypes takes longer than all the rest, so it waits until bfloat16 may be in play.
+int bfloat16_type_number() {
+  static int number = NPY_NOTYPE;
+  if (number == NPY_NOTYPE) {
+    const nb::object bfloat16 = nb::module_::import_("ml_dtypes").attr("bfloat16");
+    number = nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
+  }
+  return number;
+}
 
 // The head of DLPack's DLManagedTensorVersioned. The older DLManagedTensor starts with its tensor.
 struct VersionedTensor {
@@ -43,7 +51,7 @@ std::optional<DType> numpy_dtype(PyArrayObject* array) {
   if (number == NPY_FLOAT) return DType::kFloat32;
   if (number == NPY_DOUBLE) return DType::kFloat64;
   if (number == NPY_HALF) return DType::kFloat16;
-  if (number == bfloat16_type_number) return DType::kBFloat16;
+  if (PyTypeNum_ISUSERDEF(number) && number == bfloat16_type_number()) return DType::kBFloat16;
   if (PyTypeNum_ISSIGNED(number) && PyArray_ITEMSIZE(array) == 4) return DType::kInt32;
   if (PyTypeNum_ISSIGNED(number) && PyArray_ITEMSIZE(array) == 8) return DType::kInt64;
   return {};
@@ -126,9 +134,6 @@ Operand read_capsule(nb::object capsule, const Parameter& parameter, TensorMeta&
 
 void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
-  const nb::object bfloat16 = nb::module_::import_("ml_dtypes").attr("bfloat16");
-  bfloat16_type_number =
-      nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
 }
 
 Operand read_operand(nb::handle object, nb::handle export_capsule, const Parameter& parameter,
@@ -148,7 +153,9 @@ nb::object view_capsule(nb::object capsule, const Parameter& parameter) {
   if (!is_floating(meta.dtype)) refuse_dtype(parameter, dtype_name(meta.dtype));
   check_layout(meta);
   check_readable(operand, meta);
-  const int numbers[] = {NPY_FLOAT, NPY_HALF, bfloat16_type_number, NPY_DOUBLE};
+  const int numbers[] = {NPY_FLOAT, NPY_HALF,
+                         meta.dtype == DType::kBFloat16 ? bfloat16_type_number() : NPY_NOTYPE,
+                         NPY_DOUBLE};
   nb::object array = nb::steal(PyArray_New(
       &PyArray_Type, meta.rank(), reinterpret_cast<const npy_intp*>(meta.shape.begin()),
       numbers[static_cast<int>(meta.dtype)],

@@ -1,10 +1,10 @@
 """NumPy arrays."""
 
 import math
+import functools
 import sys
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -13,26 +13,28 @@ from gradkit._native import Operator
 
 Array: TypeAlias = npt.NDArray[Any]
 
-DTYPES: dict[str, np.dtype[Any]] = {
-    "float32": np.dtype(np.float32),
-    "float16": np.dtype(np.float16),
-    "bfloat16": np.dtype(ml_dtypes.bfloat16),
-    "float64": np.dtype(np.float64),
-}
+
+@functools.cache
+def _dtype_named(name: str) -> np.dtype[Any]:
+    if name != "bfloat16":
+        return np.dtype(name)
+    import ml_dtypes  # Here, because it takes longer to import than all the rest.
+
+    return np.dtype(ml_dtypes.bfloat16)
 
 # XLA takes over a host buffer without copying only at this alignment.
 _ALIGNMENT = 64
 
 
 def allocate(shape: tuple[int, ...], dtype: str) -> Array:
-    return np.empty(shape, DTYPES[dtype])
+    return np.empty(shape, _dtype_named(dtype))
 
 
 def allocate_aligned(shape: tuple[int, ...], dtype: str) -> Array:
-    size = math.prod(shape) * DTYPES[dtype].itemsize
+    size = math.prod(shape) * _dtype_named(dtype).itemsize
     buffer = np.empty(size + _ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % _ALIGNMENT
-    return buffer[start : start + size].view(DTYPES[dtype]).reshape(shape)
+    return buffer[start : start + size].view(_dtype_named(dtype)).reshape(shape)
 
 
 def operand(function: str, name: str, array: Array) -> Array:
