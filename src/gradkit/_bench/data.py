@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from gradkit._frameworks.numpy import DTYPES, allocate_aligned
+from gradkit._frameworks.numpy import allocate_aligned, dtype_named
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -20,7 +20,7 @@ def normal(seed: int, shape: tuple[int, ...], dtype: str) -> Array:
     array = allocate_aligned(shape, dtype)
     flat = array.reshape(-1)
     draws = np.random.default_rng(seed).standard_normal(min(flat.size, _PERIOD), np.float32)
-    values = draws.astype(DTYPES[dtype])
+    values = draws.astype(dtype_named(dtype))
     for start in range(0, flat.size, _PERIOD):
         flat[start : start + _PERIOD] = values[: flat.size - start]
     return array

@@ -12,7 +12,7 @@ from torch import Tensor
 from gradkit._bench import formulas
 from gradkit._bench.data import Array
 from gradkit._bench.problems import Call
-from gradkit._frameworks.numpy import DTYPES
+from gradkit._frameworks.numpy import dtype_named
 
 _aten = torch.ops.aten
 
@@ -22,7 +22,7 @@ _Spellings: TypeAlias = dict[str, tuple[Any, ...]]
 
 
 def to_torch(array: Array) -> Tensor:
-    if array.dtype == DTYPES["bfloat16"]:
+    if array.dtype == dtype_named("bfloat16"):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

@@ -15,7 +15,7 @@ Array: TypeAlias = npt.NDArray[Any]
 
 
 @functools.cache
-def _dtype_named(name: str) -> np.dtype[Any]:
+def dtype_named(name: str) -> np.dtype[Any]:
     if name != "bfloat16":
         return np.dtype(name)
     import ml_dtypes  # Here, because it takes longer to import than all the rest.
@@ -27,14 +27,14 @@ _ALIGNMENT = 64
 
 
 def allocate(shape: tuple[int, ...], dtype: str) -> Array:
-    return np.empty(shape, _dtype_named(dtype))
+    return np.empty(shape, dtype_named(dtype))
 
 
 def allocate_aligned(shape: tuple[int, ...], dtype: str) -> Array:
-    size = math.prod(shape) * _dtype_named(dtype).itemsize
+    size = math.prod(shape) * dtype_named(dtype).itemsize
     buffer = np.empty(size + _ALIGNMENT, np.uint8)
     start = -buffer.ctypes.data % _ALIGNMENT
-    return buffer[start : start + size].view(_dtype_named(dtype)).reshape(shape)
+    return buffer[start : start + size].view(dtype_named(dtype)).reshape(shape)
 
 
 def operand(function: str, name: str, array: Array) -> Array:
