@@ -9,7 +9,7 @@ from torch import Tensor
 from gradkit._arguments import GroupIdxType, grouping
 from gradkit.torch import _group_idx
 from gradkit.torch._operation import Compute, Gradients, NativeCall, Operation, Shape, save
-from gradkit.torch._tensors import check_dense, is_autocasting, is_sharded
+from gradkit.torch._tensors import are_plain, check_dense, is_autocasting, is_sharded
 
 
 def grouped_bias_add(
@@ -30,6 +30,8 @@ def grouped_bias_add(
     check_dense("grouped_bias_add", "bias", bias)
     counts, padded = map(bool, grouping("grouped_bias_add", group_idx_type, padded))
     index = None if group_idx is None else _group_idx.as_tensor(group_idx, x.device)
+    if isinstance(group_idx, (list, tuple, range)) and x.ndim == 2 and not _kernel_will_check(x):
+        _group_idx.check_listed(group_idx, x.shape[0], counts, padded)
     if is_autocasting(x):
         x, bias = GroupedBiasAdd.autocast(x, bias)
     if is_sharded(x) or is_sharded(bias) or is_sharded(index):
@@ -37,23 +39,22 @@ def grouped_bias_add(
 
         return _sharding.grouped_bias_add(_add, x, bias, index, counts, padded)
     result: Tensor = _add(x, bias, index, counts, padded)
-    if isinstance(group_idx, (list, tuple, range)) and not _kernel_checks_entries(result):
-        _group_idx.check_listed(group_idx, x.shape[0], counts, padded)
     return result
 
 
-def _kernel_checks_entries(result: Tensor) -> bool:
+def _kernel_will_check(x: Tensor) -> bool:
     """Only the CPU kernel reads the index on the host. A compiled graph will call it later."""
-    return torch.compiler.is_compiling() or (result.is_cpu and type(result) is Tensor)
+    return torch.compiler.is_compiling() or (x.is_cpu and are_plain([x]))
 
 
 def _batch_as_rows(rows: Tensor, group_idx: Tensor, counts: bool, padded: bool) -> Tensor:
     """The ends for `rows` (B, N, H) flattened to (B * N, H), from one index for all B."""
     batch, length = rows.shape[:2]
+    if batch == 0:
+        return group_idx.new_empty(0)
+    index = group_idx[0]
     # Rows of no width cost nothing, and let an error quote the caller's own numbers.
-    index = group_idx[0] if batch else group_idx.new_zeros(group_idx.shape[1])
-    if batch:
-        _add(rows.new_empty(length, 0), rows.new_empty(len(index), 0), index, counts, padded)
+    _add(rows.new_empty(length, 0), rows.new_empty(index.shape[0], 0), index, counts, padded)
     return _group_idx.repeated_ends(index, length, batch, counts, padded)
 
 

@@ -60,7 +60,8 @@ class Operation(ABC):
         self.name = LIBRARY.define(self.schema, tags=_TAGS)
         self.native = operators[self.name]
         self.overload = getattr(torch.ops.gradkit, self.name).default
-        self._tensor_count = len(self.native.inputs)
+        self.tensor_names = self.native.inputs
+        self._tensor_count = len(self.tensor_names)
         self._apply = _autograd_function(self)
         self.register_kernels()
         torch.library.register_vmap(self.overload, self._vmap_kernel, lib=LIBRARY)
@@ -168,7 +169,7 @@ def _autograd_function(operation: Operation) -> Compute:
     and give zeros, so the modes are put back.
     """
     argument_count = len(operation.overload._schema.arguments) + 1
-    tensor_count = len(operation.native.inputs)
+    tensor_count = len(operation.tensor_names)
 
     def forward(ctx: Any, *args: Any) -> Any:
         modes = args[-1]

@@ -4,7 +4,9 @@ An MLP is recognised by what its `forward` computes. Names would not do: many mo
 layer names and add a clamp, a scale or a norm.
 """
 
+import copy
 import functools
+import inspect
 import operator
 from typing import Any, NamedTuple
 
@@ -14,8 +16,8 @@ from torch import Tensor, fx, nn
 from gradkit._arguments import wrong_kind
 from gradkit.torch._swiglu import silu_mul, swiglu
 
-# Its mode is its own, so tracing through it could miss it.
-_DROPOUT = nn.modules.dropout._DropoutNd
+# PyTorch's and Transformers'.
+_SILU_CLASSES = ("SiLU", "SiLUActivation")
 
 
 class _Layers(NamedTuple):
@@ -56,8 +58,8 @@ def _fused_class(base: type[nn.Module], layers: _Layers) -> type[nn.Module]:
     def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
         return _new_fused, (base, layers), self.__getstate__()
 
-    members = {"forward": forward, "__reduce_ex__": reduce, "_fused_layers": layers}
-    return type(base.__name__, (base,), {**members, "__module__": __name__})
+    members = {"forward": forward, "__reduce_ex__": reduce, "__module__": __name__}
+    return type(base.__name__, (base,), members)
 
 
 def _new_fused(base: type[nn.Module], layers: _Layers) -> nn.Module:
@@ -68,19 +70,18 @@ class _OwnCodeTracer(fx.Tracer):
     """Follows one module's own code and its activation, and no other submodule."""
 
     def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        return not _is_activation(module)
+        return not _is_removable_silu(module)
 
 
-def _is_activation(module: nn.Module) -> bool:
-    """Whether the module holds nothing and could be left out without anyone's noticing."""
-    held = (module._parameters, module._buffers, module._modules)
+def _is_removable_silu(module: nn.Module) -> bool:
+    """Whether this claims to be a SiLU, and nothing is attached that expects it to be called."""
     hooks = (
         module._forward_pre_hooks,
         module._forward_hooks,
         module._backward_pre_hooks,
         module._backward_hooks,
     )
-    return not any(held + hooks) and not isinstance(module, _DROPOUT) and _is_unwrapped(module)
+    return type(module).__name__ in _SILU_CLASSES and not any(hooks) and _is_unwrapped(module)
 
 
 def _is_unwrapped(module: nn.Module) -> bool:
@@ -89,24 +90,34 @@ def _is_unwrapped(module: nn.Module) -> bool:
 
 
 def _recognise(module: nn.Module) -> _Layers | None:
-    projections = [child for child in module.children() if not _is_activation(child)]
-    if len(projections) < 2 or hasattr(module, "_fused_layers") or not _is_unwrapped(module):
+    projections = [child for child in module.children() if not _is_removable_silu(child)]
+    if len(projections) not in (2, 3) or not _is_unwrapped(module):
         return None
     in_training, in_evaluation = (_match(_trace(module, mode)) for mode in (True, False))
     return in_training if in_training == in_evaluation else None
 
 
 def _trace(module: nn.Module, training: bool) -> fx.Graph | None:
-    """The graph of a `forward` that takes one tensor. It runs on a copy, as it may set things."""
-    code = getattr(type(module).forward, "__code__", None)
-    if code is None or code.co_argcount != 2 or isinstance(module, torch.jit.ScriptModule):
+    """The graph of a `forward` that takes one tensor and records nothing on its module."""
+    code = getattr(inspect.getattr_static(type(module), "forward"), "__code__", None)
+    if code is None or code.co_argcount != 2:
         return None
     stand_in = object.__new__(type(module))
-    vars(stand_in).update(vars(module), training=training, _buffers=dict(module._buffers))
+    for name, value in {**vars(module), "training": training}.items():
+        vars(stand_in)[name] = copy.copy(value) if isinstance(value, (list, dict)) else value
+    before = _state_of(stand_in)
     try:
-        return _OwnCodeTracer().trace(stand_in)
+        graph = _OwnCodeTracer().trace(stand_in)
     except Exception:  # Whatever cannot be traced is not the plain formula.
         return None
+    return graph if _state_of(stand_in) == before else None
+
+
+def _state_of(module: nn.Module) -> dict[str, tuple[int, int]]:
+    return {
+        name: (id(value), len(value) if isinstance(value, (list, dict)) else 0)
+        for name, value in vars(module).items()
+    }
 
 
 def _match(graph: fx.Graph | None) -> _Layers | None:

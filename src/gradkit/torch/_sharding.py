@@ -74,7 +74,9 @@ def grouped_bias_add(
         index = index.full_tensor()
     rows = x.shape[0]
     # Rows of no width cost nothing, and let every rank's error quote the caller's own numbers.
-    operation(local_x.new_empty(rows, 0), local_x.new_empty(len(index), 0), index, counts, padded)
+    operation(
+        local_x.new_empty(rows, 0), local_x.new_empty(bias.shape[0], 0), index, counts, padded
+    )
     ends = shard_ends(index, rows, split.start("N", rows), local_x.shape[0], counts, padded)
     return split.join(operation(local_x, local_bias, ends, False, padded), "NH", whole)
 
@@ -137,7 +139,7 @@ class _Split:
 
 def _on_one_mesh(operation: Operation, tensors: Sequence[Tensor]) -> list[DTensor]:
     operands: list[DTensor] = []
-    for name, tensor in zip(operation.native.inputs, tensors, strict=False):
+    for name, tensor in zip(operation.tensor_names, tensors, strict=False):
         if not isinstance(tensor, DTensor):
             raise TypeError(
                 f"{operation.name}: {name} is a plain tensor; expected a DTensor, as another "
@@ -146,7 +148,7 @@ def _on_one_mesh(operation: Operation, tensors: Sequence[Tensor]) -> list[DTenso
         if operands and tensor.device_mesh != operands[0].device_mesh:
             raise ValueError(
                 f"{operation.name}: {name} is on {tensor.device_mesh}; expected "
-                f"{operands[0].device_mesh}, the mesh of {operation.native.inputs[0]}"
+                f"{operands[0].device_mesh}, the mesh of {operation.tensor_names[0]}"
             )
         operands.append(tensor)
     return operands

@@ -35,8 +35,10 @@ def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
 
 
 def _windows(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+    if x.ndim == 0:  # Under vmap, PyTorch gives an empty window of this the wrong shape.
+        return x.unsqueeze(0).narrow(0, 0, size)
     # A single window's step is never taken, and may be too large for a stride.
-    length = x.shape[dim] if x.ndim else 1
+    length = x.shape[dim]
     return x.unfold(dim, size, min(step, length + 1) if isinstance(length, int) else step)
 
 
@@ -52,8 +54,9 @@ class Unfold(Operation):
     schema = "unfold(Tensor(a) x, int dim, int size, int step) -> Tensor(a)"
 
     def register_kernels(self) -> None:
-        LIBRARY.impl(self.name, untraced(self.compute), "CompositeImplicitAutograd")
-        # The kernel above would outrank one registered for "Autograd" as a whole.
+        for key in ("CompositeImplicitAutograd", "Functionalize"):
+            LIBRARY.impl(self.name, untraced(self.compute), key)
+        # A composite kernel would outrank one registered for "Autograd" as a whole.
         for key in ("AutogradCPU", "AutogradCUDA"):
             LIBRARY.impl(self.name, untraced(self.autograd_kernel), key)
 

@@ -1,0 +1,179 @@
+"""torch.compile, torch.export and torch.library.opcheck."""
+
+import io
+
+import pytest
+import torch
+from torch import func
+from torch._dynamo.testing import CompileCounterWithBackend
+from torch.export import Dim
+from torch.testing import assert_close
+from torch_cases import Calling, OperatorLog, each_function, randn, value_and_gradients
+
+import gradkit.torch as gt
+from support import assert_same_bits
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+def all_five(x, bias, ends, points):
+    hidden = gt.swiglu(gt.grouped_bias_add(x, bias, ends))
+    hidden = gt.silu_mul(hidden, hidden.flip(0))
+    return gt.cdist(gt.unfold(hidden.t(), 1, 3, 2), points, 3.0)
+
+
+def all_five_inputs(rows, width, groups, points, dtype=torch.float32):
+    ends = torch.linspace(0, rows, groups + 1)[1:].int()
+    return (
+        randn(rows, width, dtype=dtype),
+        randn(groups, width, dtype=dtype, seed=1),
+        ends,
+        randn(points, 3, dtype=dtype, seed=2),
+    )
+
+
+def all_five_gradients(function, x, bias, ends, points):
+    return value_and_gradients(lambda x, b, p: function(x, b, ends, p), (x, bias, points))
+
+
+@each_function
+def test_compiled_calls_keep_their_bits_and_their_kernel(case):
+    compiled = torch.compile(Calling(case.ours), fullgraph=True, dynamic=True, backend="aot_eager")
+    inputs = case.inputs(torch.bfloat16, grad=True)
+    assert_same_bits(value_and_gradients(compiled, inputs), value_and_gradients(case.ours, inputs))
+    loss = compiled(*inputs).sum()
+    with OperatorLog() as log:
+        loss.backward()
+    assert f"gradkit::{case.backward}" in log.names
+
+
+def test_one_inductor_graph_serves_every_size():
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(all_five, fullgraph=True, dynamic=True, backend=counter)
+    for sizes in [(11, 8, 2, 5), (14, 12, 4, 7), (21, 6, 5, 2)]:
+        inputs = all_five_inputs(*sizes)
+        assert_close(all_five_gradients(compiled, *inputs), all_five_gradients(all_five, *inputs))
+    assert counter.frame_count == 1
+
+
+def test_compiled_inference_and_autocast():
+    x, bias, ends, points = all_five_inputs(11, 8, 2, 5)
+    compiled = torch.compile(all_five, fullgraph=True, backend="aot_eager")
+    with torch.inference_mode(), torch.autocast("cpu"):
+        inputs = x.bfloat16(), bias, ends, points
+        assert_same_bits(compiled(*inputs), all_five(*inputs))
+
+
+def test_transforms_inside_a_compiled_function():
+    x, bias, ends, points = all_five_inputs(7, 4, 2, 2, torch.float64)
+
+    def derivatives(x):
+        def loss(rows):
+            return all_five(rows, bias, ends, points).sum()
+
+        return func.vmap(func.grad(loss))(torch.stack([x, -x])), func.jvp(loss, (x,), (x,))
+
+    compiled = torch.compile(derivatives, fullgraph=True, backend="aot_eager")
+    assert_close(compiled(x), derivatives(x))
+
+
+def test_a_list_of_symbolic_ends():
+    def halves(x, bias):
+        return gt.grouped_bias_add(x, bias, [x.shape[0] // 2, x.shape[0]])
+
+    counter = CompileCounterWithBackend("aot_eager")
+    compiled = torch.compile(halves, fullgraph=True, dynamic=True, backend=counter)
+    bias = randn(2, 3)
+    program = torch.export.export(
+        Calling(halves), (randn(8, 3), bias), dynamic_shapes=[({0: Dim.DYNAMIC}, None)]
+    )
+    for x in (randn(6, 3), randn(9, 3)):
+        assert_same_bits(compiled(x, bias), halves(x, bias))
+        assert_same_bits(program.module()(x, bias), halves(x, bias))
+    assert counter.frame_count == 1
+
+
+def test_a_row_count_that_depends_on_data():
+    def routed(x, bias, keep):
+        rows = x[keep]
+        hidden = gt.swiglu(gt.grouped_bias_add(rows, bias, keep.sum().view(1)))
+        return gt.cdist(gt.silu_mul(hidden, hidden), bias[:, :2])
+
+    keep, inputs = torch.tensor([True, False, True, True, False]), (randn(5, 4), randn(1, 4))
+    compiled = torch.compile(routed, fullgraph=True, backend="aot_eager")
+    assert_close(
+        value_and_gradients(lambda *x: compiled(*x, keep), inputs),
+        value_and_gradients(lambda *x: routed(*x, keep), inputs),
+    )
+
+
+def test_a_backward_after_a_graph_break():
+    def step(x):
+        gt.swiglu(x).sum().backward()
+        return x.grad
+
+    compiled = torch.compile(step, backend="aot_eager")
+    assert_same_bits(compiled(randn(3, 4, grad=True)), step(randn(3, 4, grad=True)))
+
+
+@each_function
+def test_an_exported_program_has_its_derivatives(case):
+    inputs = case.inputs(torch.float16)
+    exported = torch.export.export(Calling(case.ours), inputs).module()
+    assert_same_bits(value_and_gradients(exported, inputs), value_and_gradients(case.ours, inputs))
+    assert_same_bits(func.jvp(exported, inputs, inputs), func.jvp(case.ours, inputs, inputs))
+    with OperatorLog() as log:
+        value_and_gradients(exported, inputs)
+    assert f"gradkit::{case.backward}" in log.names
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_saved_program_with_dynamic_shapes(strict):
+    dynamic = Dim.DYNAMIC
+    shapes = ({0: dynamic, 1: dynamic}, {0: dynamic, 1: dynamic}, {0: dynamic}, {0: dynamic})
+    program = torch.export.export(
+        Calling(all_five), all_five_inputs(11, 8, 2, 5), dynamic_shapes=[shapes], strict=strict
+    )
+    file = io.BytesIO()
+    torch.export.save(program, file)
+    file.seek(0)
+    loaded = torch.export.load(file).module()
+    inputs = all_five_inputs(14, 12, 4, 7)
+    assert_same_bits(all_five_gradients(loaded, *inputs), all_five_gradients(all_five, *inputs))
+
+
+def operator_calls():
+    def leaf(*shape, dtype=torch.float32):
+        return randn(*shape, dtype=dtype, seed=sum(shape), grad=True)
+
+    ends, x1, x2 = torch.tensor([1, 4], dtype=torch.int32), leaf(2, 3, 2), leaf(4, 2)
+    gradient = (leaf(2, 3, 4), x1, x2, torch.cdist(x1, x2, 3.0).detach(), 3.0)
+    half = torch.float16
+    return {
+        "cdist": (leaf(2, 3, 2, dtype=half), leaf(4, 2, dtype=half), 3.0, False),
+        "cdist_backward": gradient,
+        "cdist_backward_both": gradient,
+        "grouped_bias_add": (leaf(5, 3), leaf(2, 3), ends, False, True),
+        "grouped_bias_add_grad": (leaf(5, 3), ends, True, False),
+        "silu_mul": (leaf(2, 3), leaf(3, 2).detach().t().requires_grad_()),
+        "silu_mul_grad": (leaf(2, 3), leaf(2, 3), leaf(2, 3)),
+        "swiglu": (leaf(4, 3), 0),
+        "swiglu_grad": (leaf(3, 2), leaf(3, 4), -1),
+        "unfold": (leaf(2, 7), 1, 3, 2),
+        "unfold_grad": (leaf(2, 3, 3), [2, 7], 1, 3, 2),
+    }
+
+
+def test_opcheck_covers_every_operator():
+    defined = torch._C._dispatch_get_all_op_names()
+    ours = {name.removeprefix("gradkit::") for name in defined if name.startswith("gradkit::")}
+    assert ours == set(operator_calls())
+
+
+@pytest.mark.parametrize("name", operator_calls())
+def test_opcheck(name):
+    results = torch.library.opcheck(getattr(torch.ops.gradkit, name), operator_calls()[name])
+    assert set(results.values()) == {"SUCCESS"}

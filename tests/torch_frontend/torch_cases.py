@@ -1,0 +1,125 @@
+"""Calls of gradkit.torch, each beside the same formula in plain PyTorch."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import gradkit.torch as gt
+
+
+def randn(*shape, dtype=torch.float64, seed=0, grad=False):
+    values = torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+    return values.to(dtype).requires_grad_(grad)
+
+
+def plain_cdist(x1, x2, p=2.0):
+    sizes = (x1.unsqueeze(-2) - x2.unsqueeze(-3)).abs()
+    if p == 0:
+        return sizes.sign().sum(-1)
+    return sizes.amax(-1) if p == math.inf else (sizes**p).sum(-1) ** (1 / p)
+
+
+def plain_silu_mul(gate, up):
+    return gate * gate.sigmoid() * up
+
+
+def plain_swiglu(x, dim=-1):
+    return plain_silu_mul(*x.chunk(2, dim))
+
+
+def plain_unfold(x, dim, size, step):
+    starts = range(0, x.shape[dim] - size + 1, step)
+    dim %= x.ndim
+    return torch.stack([x.narrow(dim, start, size).movedim(dim, -1) for start in starts], dim)
+
+
+def plain_grouped(x, bias, group_idx=None, group_idx_type="ends", padded=False):
+    if group_idx is None:
+        return x + bias.unsqueeze(1)
+    index = torch.as_tensor(group_idx)
+    ends = index.cumsum(0) if group_idx_type == "counts" else index
+    group = (torch.arange(len(x)).unsqueeze(1) >= ends).sum(1)
+    return x + torch.cat([bias, torch.zeros_like(bias[:1])])[group]
+
+
+class Case(NamedTuple):
+    name: str
+    ours: Callable
+    plain: Callable
+    shapes: tuple
+    backward: str
+
+    def inputs(self, dtype=torch.float64, *, seed=0, grad=False, batch=()):
+        return tuple(
+            randn(*batch, *shape, dtype=dtype, seed=seed + position, grad=grad)
+            for position, shape in enumerate(self.shapes)
+        )
+
+
+_FUNCTIONS = {
+    "cdist": (gt.cdist, plain_cdist, "cdist_backward_both"),
+    "grouped": (gt.grouped_bias_add, plain_grouped, "grouped_bias_add_grad"),
+    "silu_mul": (gt.silu_mul, plain_silu_mul, "silu_mul_grad"),
+    "swiglu": (gt.swiglu, plain_swiglu, "swiglu_grad"),
+    "unfold": (gt.unfold, plain_unfold, "unfold_grad"),
+}
+
+
+def _case(name, *shapes, **options):
+    ours, plain, backward = _FUNCTIONS[name.split("-")[0]]
+    return Case(name, partial(ours, **options), partial(plain, **options), shapes, backward)
+
+
+ONE_OF_EACH = [
+    _case("cdist", (3, 2), (4, 2), p=1.7),
+    _case("grouped", (5, 2), (3, 2), group_idx=torch.tensor([2, 2, 5], dtype=torch.int32)),
+    _case("silu_mul", (2, 3), (2, 3)),
+    _case("swiglu", (3, 4)),
+    _case("unfold", (2, 7), dim=1, size=3, step=2),
+]
+CASES = [
+    *ONE_OF_EACH,
+    *[_case(f"cdist-{p}", (2, 3), (3, 3), p=p) for p in (0.0, 0.5, 1.0, 2.0, 3.0, math.inf)],
+    _case("cdist-broadcast", (2, 1, 2, 2), (2, 1, 2)),
+    _case("grouped-dense", (2, 3, 2), (2, 2)),
+    _case("grouped-padded", (5, 2), (2, 2), group_idx=[1, 2], group_idx_type="counts", padded=True),
+    _case("swiglu-first", (4, 2), dim=0),
+    _case("unfold-gaps", (8, 2), dim=-2, size=2, step=3),
+]
+
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+each_function = pytest.mark.parametrize("case", ONE_OF_EACH, ids=lambda case: case.name)
+
+
+def value_and_gradients(function, inputs):
+    leaves = [tensor.detach().requires_grad_() for tensor in inputs]
+    result = function(*leaves)
+    weights = randn(*result.shape, dtype=result.dtype, seed=99)
+    return result.detach(), *torch.autograd.grad(result, leaves, weights)
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs):
+        return self.function(*inputs)
+
+
+class OperatorLog(TorchDispatchMode):
+    """The names of the operators that run, views aside."""
+
+    def __init__(self):
+        super().__init__()
+        self.names = []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        if not operator.is_view:
+            self.names.append(operator.name())
+        return operator(*args, **(kwargs or {}))
