@@ -20,6 +20,7 @@ class WrongResultError(Exception):
 class Checker:
     def __init__(self, call: Call, problem: Problem | None = None) -> None:
         """Without the call's problem, which knows how to sample it, all of a result is checked."""
+        self._index: Any
         sample, self._index = problem.sample(call) if problem else (call, ...)
         (self._bound,) = _accuracy.bounds(sample.function, *sample.arrays, *sample.attributes)
 

@@ -37,6 +37,11 @@ def _checked(problem: Problem) -> tuple[Call, Array]:
     return call, result
 
 
+def _with_out(problem: Problem) -> Callable[[], Any]:
+    call, out = _checked(problem)
+    return partial(call, out)
+
+
 def _listed(times: dict[str, float]) -> str:
     return ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
 
@@ -60,7 +65,7 @@ def fresh_result(row: Row, settings: Settings) -> Measurement:
 
 
 def tenfold(row: Row, settings: Settings) -> Measurement:
-    large, small = (partial(*_checked(p)) for p in (row.problem.scaled(10), row.problem))
+    large, small = _with_out(row.problem.scaled(10)), _with_out(row.problem)
     return _quotient({"tenfold": large, "as listed": small}, settings)
 
 
@@ -85,7 +90,7 @@ def sweep(row: Row, settings: Settings) -> Measurement:
     rounds = min(settings.rounds, _SWEEP_ROUNDS)
     picoseconds = {}
     for label, problem in row.series.items():
-        (seconds,) = timing.medians({label: partial(*_checked(problem))}, rounds).values()
+        (seconds,) = timing.medians({label: _with_out(problem)}, rounds).values()
         picoseconds[label] = seconds * 1e12 / problem.elements()
     points = ", ".join(f"{label}: {figure(time)}" for label, time in picoseconds.items())
     if len(picoseconds) == 2:  # A variant, which may well be faster than its plain shape.
@@ -148,7 +153,7 @@ def torch_overhead(row: Row, settings: Settings) -> Measurement:
     result = with_grad()
     Checker(call, row.problem).require_exact(result)
     grad = torch.ones_like(result)
-    runs = {
+    runs: timing.Runs = {
         "bare": bare,
         "with grad": with_grad,
         "with its backward": lambda: torch.autograd.grad(with_grad(), leaves, grad),

@@ -263,8 +263,8 @@ _SWEEP = [
     *_neighbours("cdist forward, p = 1", _forward(_L1), _forward(Cdist(1023, 1021, 127, p=1))),
 ]
 
-# Each suite's title and rows. The last two come last because they run kernels from threads of
-# their own, after which OpenMP's idle threads no longer spin.
+# Each suite's title and rows. The last two may run kernels from threads of their own, after which
+# OpenMP's idle threads no longer spin; so they stay last.
 SUITES: dict[str, tuple[str, list[Row]]] = {
     "main": ("The backward operators", _MAIN),
     "forward": ("The forward operators", _FORWARD),

@@ -4,6 +4,7 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gradkit._arguments import window
 from gradkit.jax._kernels import kernel
@@ -20,9 +21,9 @@ def unfold(x: Array, dim: int, size: int, step: int) -> jax.Array:
 @partial(jax.jit, static_argnums=(1, 2, 3))
 def _traced(x: jax.Array, dim: int, size: int, step: int) -> jax.Array:
     (shape,) = result_shapes("unfold", (x,), (dim, size, step))
-    x = jnp.atleast_1d(*per_device(x))
+    (x,) = per_device(jnp.atleast_1d(x))
     axis = dim % x.ndim
-    if x.shape[axis] > jnp.iinfo(jnp.result_type(int)).max:
+    if x.shape[axis] > np.iinfo(jnp.result_type(int)).max:
         raise ValueError(
             f"unfold: x has {x.shape[axis]} elements along dim; expected fewer than 2**31, "
             "or JAX's 64-bit mode"
