@@ -63,7 +63,7 @@ def test_real_meta_and_fake_tensors_get_the_top_level_error(kind, call):
         (ones(2, 2).numpy(), "up is of type ndarray; expected a PyTorch tensor"),
         (None, "up is of type NoneType"),
         (ones(2, 2).to_sparse(), "up is sparse, nested or quantized"),
-        (ones(2, 2, device="meta"), "up is on device meta; expected cpu"),
+        (ones(2, 2, device="meta"), "up is on meta; expected a tensor on cpu"),
     ],
 )
 def test_wrong_kinds_of_tensor(value, message):
@@ -94,6 +94,12 @@ def test_a_listed_index_goes_to_the_device_of_the_rows():
     with FakeTensorMode():
         x, bias = torch.empty(4, 2, device="cuda"), torch.empty(2, 2, device="cuda")
         assert gt.grouped_bias_add(x, bias, [1, 4]).device == x.device
+
+
+@pytest.mark.parametrize("index", [torch.tensor([3, 2]), torch.tensor([3, 2]).numpy()])
+def test_an_index_on_the_host_is_checked_before_it_moves(index):
+    with pytest.raises(ValueError, match="grouped_bias_add: group_idx"):
+        gt.grouped_bias_add(ones(2, 2, device="meta"), ones(2, 2, device="meta"), index)
 
 
 def test_the_default_device_does_not_move_a_result():

@@ -99,7 +99,7 @@ class Cdist(Operation):
         # A 16-bit distance would cost the gradient abs(p - 1) roundings.
         distances = compute(x1, x2, p, True)
         ctx.save_for_backward(x1, x2, distances)
-        return distances if wide or distances.dtype == x1.dtype else distances.to(x1.dtype)
+        return distances if wide or distances.dtype == x1.dtype else distances.to(dtype=x1.dtype)
 
     def backward(self, ctx: Any, grad: Tensor) -> Gradients:
         x1, x2, distances = ctx.saved_tensors
@@ -134,8 +134,8 @@ class _CdistGradients(Operation):
         unread = cdist is None and p in _DISTANCE_FREE
         return (grad, x1, x2, grad if unread else cdist), (), p
 
-    def result_shapes(self, grad: Tensor, x1: Tensor, x2: Tensor, *rest: Any) -> list[Shape]:
-        return [x1.shape, x2.shape][: len(self.native.outputs)]
+    def result_shapes(self, grad: Tensor, x1: Tensor, x2: Tensor, *rest: Any) -> Sequence[Shape]:
+        return (x1.shape, x2.shape)[: len(self.native.outputs)]
 
     def batched(
         self, mapped: Sequence[bool], grad: Tensor, x1: Tensor, x2: Tensor, *rest: Any

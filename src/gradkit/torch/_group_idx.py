@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._subclasses.fake_tensor import FakeTensor
 
 from gradkit._arguments import integers, listed_group_idx
 from gradkit._frameworks import call
@@ -33,13 +34,28 @@ def as_tensor(group_idx: Any, device: torch.device) -> Tensor:
     return index.to(device) if device.type != "cpu" and index.is_cpu else index
 
 
-def check_listed(group_idx: Any, rows: int, counts: bool, padded: bool) -> None:
-    """Raise what the CPU kernel would for a list's entries, by running it on rows of no width."""
-    if any(isinstance(size, torch.SymInt) for size in (rows, *group_idx)):
+def check_on_host(group_idx: Any, x: Tensor, counts: bool, padded: bool) -> None:
+    """Raise what the CPU kernel would for an index that is on the host, when x is not.
+
+    A GPU could only answer with a device assertion, and a meta or fake tensor not at all.
+    """
+    if torch.compiler.is_compiling() or (x.is_cpu and not isinstance(x, FakeTensor)):
         return
-    index = listed_group_idx(_FUNCTION, group_idx)
-    operands = np.empty((rows, 0)), np.empty((len(index), 0)), index
-    call(operators[_FUNCTION], operands, (counts, padded))
+    if x.ndim != 2 or isinstance(x.shape[0], torch.SymInt):
+        return
+    if isinstance(group_idx, (list, tuple, range)):
+        if any(isinstance(entry, torch.SymInt) for entry in group_idx):
+            return
+        group_idx = listed_group_idx(_FUNCTION, group_idx)
+    if (isinstance(group_idx, np.ndarray) or _is_readable(group_idx)) and group_idx.ndim == 1:
+        # Rows of no width leave the kernel nothing to do but check.
+        operands = np.empty((x.shape[0], 0)), np.empty((len(group_idx), 0)), group_idx
+        call(operators[_FUNCTION], operands, (counts, padded))
+
+
+def _is_readable(index: Tensor) -> bool:
+    wrapped = torch._C._functorch.is_functorch_wrapped_tensor(index)
+    return type(index) is Tensor and index.is_cpu and not wrapped
 
 
 def _ends(group_idx: Tensor, counts: bool) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from gradkit._arguments import GroupIdxType, grouping
 from gradkit.torch import _group_idx
 from gradkit.torch._operation import Compute, Gradients, NativeCall, Operation, Shape, save
-from gradkit.torch._tensors import are_plain, check_dense, is_autocasting, is_sharded
+from gradkit.torch._tensors import check_dense, is_autocasting, is_sharded
 
 
 def grouped_bias_add(
@@ -29,9 +29,10 @@ def grouped_bias_add(
     check_dense("grouped_bias_add", "x", x)
     check_dense("grouped_bias_add", "bias", bias)
     counts, padded = map(bool, grouping("grouped_bias_add", group_idx_type, padded))
-    index = None if group_idx is None else _group_idx.as_tensor(group_idx, x.device)
-    if isinstance(group_idx, (list, tuple, range)) and x.ndim == 2 and not _kernel_will_check(x):
-        _group_idx.check_listed(group_idx, x.shape[0], counts, padded)
+    index = None
+    if group_idx is not None:
+        index = _group_idx.as_tensor(group_idx, x.device)
+        _group_idx.check_on_host(group_idx, x, counts, padded)
     if is_autocasting(x):
         x, bias = GroupedBiasAdd.autocast(x, bias)
     if is_sharded(x) or is_sharded(bias) or is_sharded(index):
@@ -40,11 +41,6 @@ def grouped_bias_add(
         return _sharding.grouped_bias_add(_add, x, bias, index, counts, padded)
     result: Tensor = _add(x, bias, index, counts, padded)
     return result
-
-
-def _kernel_will_check(x: Tensor) -> bool:
-    """Only the CPU kernel reads the index on the host. A compiled graph will call it later."""
-    return torch.compiler.is_compiling() or (x.is_cpu and are_plain([x]))
 
 
 def _batch_as_rows(rows: Tensor, group_idx: Tensor, counts: bool, padded: bool) -> Tensor:

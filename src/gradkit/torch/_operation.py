@@ -12,6 +12,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor
+from torch._compile import _disable_dynamo
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
@@ -36,7 +37,7 @@ _is_dynamo_tracing = torch.compiler.is_dynamo_compiling
 def untraced(kernel: Compute) -> Compute:
     """Keeps `torch.compile` out of a dispatcher kernel that runs after a graph break."""
     # The decorator stores an attribute on its argument, which a bound method would refuse.
-    return torch._disable_dynamo(functools.partial(kernel))
+    return _disable_dynamo(functools.partial(kernel))
 
 
 def save(ctx: Any, *tensors: Tensor | None) -> None:
@@ -197,5 +198,5 @@ def _autograd_function(operation: Operation) -> Compute:
     rules = {rule.__name__: staticmethod(rule) for rule in (forward, backward, jvp)}
     function = type(f"Gradkit{type(operation).__name__}", (torch.autograd.Function,), rules)
     # Function.apply would hand the call to torch.func again. Its base only records the node.
-    apply: Compute = super(torch.autograd.Function, function).apply  # type: ignore[arg-type]
+    apply: Compute = super(torch.autograd.Function, function).apply  # type: ignore[misc]
     return apply

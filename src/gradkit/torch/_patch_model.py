@@ -39,13 +39,14 @@ def patch_model(model: nn.Module) -> list[str]:
     changed = []
     for name, module in model.named_modules():
         if (layers := _recognise(module)) is not None:
-            module.__class__ = _fused_class(type(module), layers)
+            base: type = type(module)
+            module.__class__ = _fused_class(base, layers)
             changed.append(name)
     return changed
 
 
 @functools.cache
-def _fused_class(base: type[nn.Module], layers: _Layers) -> type[nn.Module]:
+def _fused_class(base: type, layers: _Layers) -> type[nn.Module]:
     """A subclass with the same name, since Transformers finds some modules by their class's."""
     gate_name, up_name, down_name = layers
 
@@ -62,7 +63,7 @@ def _fused_class(base: type[nn.Module], layers: _Layers) -> type[nn.Module]:
     return type(base.__name__, (base,), members)
 
 
-def _new_fused(base: type[nn.Module], layers: _Layers) -> nn.Module:
+def _new_fused(base: type, layers: _Layers) -> nn.Module:
     return object.__new__(_fused_class(base, layers))
 
 

@@ -117,10 +117,12 @@ def check_devices(operator: Operator, operands: Sequence[Tensor | None]) -> None
     first = operands[0]
     assert first is not None
     for name, tensor in zip(operator.inputs, operands, strict=True):
-        if tensor is not None and tensor.device != first.device:
+        if tensor is None or (name == "group_idx" and tensor.is_cpu):
+            continue
+        if tensor.device != first.device:
             raise TypeError(
-                f"{operator.name}: {name} is on device {tensor.device}; expected {first.device}, "
-                f"the device of {operator.inputs[0]}"
+                f"{operator.name}: {name} is on {tensor.device}; expected a tensor on "
+                f"{first.device}, where {operator.inputs[0]} is"
             )
 
 
