@@ -2,8 +2,6 @@
 
 include(CMakePackageConfigHelpers)
 
-option(GRADKIT_NATIVE_TESTS "Build the C++ tests of the aclnn interface" OFF)
-
 file(GLOB acl_sources CONFIGURE_DEPENDS csrc/acl/*.cpp)
 set(acl_exports "${PROJECT_SOURCE_DIR}/csrc/acl/exports.map")
 
@@ -28,8 +26,3 @@ install(EXPORT gradkit NAMESPACE gradkit:: FILE gradkitConfig.cmake
         DESTINATION gradkit/lib/cmake/gradkit)
 install(FILES "${PROJECT_BINARY_DIR}/gradkitConfigVersion.cmake"
         DESTINATION gradkit/lib/cmake/gradkit)
-
-if(GRADKIT_NATIVE_TESTS)
-  enable_testing()
-  add_subdirectory(tests/acl/native)
-endif()

@@ -1,0 +1,248 @@
+// Order, events, failures that come late, and several host threads.
+#include <atomic>
+#include <thread>
+
+#include "fixtures.h"
+
+namespace {
+
+void on_threads(int count, const std::function<void(int)>& body) {
+  std::vector<std::thread> threads;
+  for (int index = 0; index < count; ++index) threads.emplace_back(body, index);
+  for (std::thread& thread : threads) thread.join();
+}
+
+aclError copy_on(aclrtStream stream, void* to, const void* from, size_t bytes) {
+  return aclrtMemcpyAsync(to, bytes, from, bytes, ACL_MEMCPY_DEVICE_TO_DEVICE, stream);
+}
+
+}  // namespace
+
+CASE(streams, are_asynchronous_and_in_order) {
+  for (aclrtStream stream : {aclrtStream{}, new_stream()}) {
+    RowSums sums;
+    store(sums.ends, Sizes{-5, -5});
+    void *ends = upload(Sizes{1, 3}), *copied = upload(RowSums::kUntouched);
+    Gate gate(stream);
+    OK(copy_on(stream, sums.ends, ends, 16));
+    OK(sums.run(stream));
+    OK(copy_on(stream, copied, sums.out, 16));
+    CHECK(sums.result() == RowSums::kUntouched);
+    gate.check_blocks([&] { OK(aclrtSynchronizeStream(stream)); });
+    CHECK(download(copied, 4) == RowSums::kExpected);
+  }
+}
+
+CASE(streams, run_with_nobody_waiting) {
+  RowSums sums;
+  const aclrtEvent done = new_event();
+  OK(sums.run(nullptr));
+  OK(aclrtRecordEvent(done, nullptr));
+  while (!is_complete(done)) nap(1);
+  CHECK(sums.result() == RowSums::kExpected);
+}
+
+CASE(streams, do_not_wait_for_one_another) {
+  RowSums sums;
+  const aclrtStream stream = new_stream();
+  Gate gate(nullptr);
+  OK(sums.run(stream));
+  OK(aclrtSynchronizeStream(stream));
+  CHECK(sums.result() == RowSums::kExpected);
+  gate.check_blocks([] { OK(aclrtSynchronizeDevice()); });
+}
+
+CASE(streams, two_ordered_by_an_event) {
+  RowSums sums;
+  void* copied = upload(RowSums::kUntouched);
+  const aclrtStream producer = new_stream(), consumer = new_stream();
+  const aclrtEvent summed = new_event();
+  Gate gate(producer);
+  OK(sums.run(producer));
+  OK(aclrtRecordEvent(summed, producer));
+  OK(aclrtStreamWaitEvent(consumer, summed));
+  OK(copy_on(consumer, copied, sums.out, 16));
+  CHECK(!is_complete(summed));
+  // The wait is for the recording that it saw.
+  OK(aclrtRecordEvent(summed, nullptr));
+  CHECK(is_complete(summed));
+  OK(aclrtDestroyEvent(summed));
+  gate.check_blocks([&] { OK(aclrtSynchronizeStream(consumer)); });
+  CHECK(download(copied, 4) == RowSums::kExpected);
+}
+
+CASE(streams, events_tell_the_time) {
+  const aclrtStream stream = new_stream();
+  const aclrtEvent start = new_event(), end = new_event();
+  float ms = 0, backwards = 0;
+  OK(aclrtSynchronizeEvent(start));
+  OK(aclrtStreamWaitEvent(stream, start));
+  REFUSED(aclrtEventElapsedTime(&ms, start, end), kBadParam, "start", "not been recorded");
+  OK(aclrtRecordEvent(start, stream));
+  Gate gate(stream);
+  OK(aclrtRecordEvent(end, stream));
+  REFUSED(aclrtEventElapsedTime(&ms, start, end), kBadParam, "end", "not been reached");
+  gate.check_blocks([&] { OK(aclrtSynchronizeEvent(end)); });
+  OK(aclrtDestroyStream(stream));
+  OK(aclrtEventElapsedTime(&ms, start, end));
+  OK(aclrtEventElapsedTime(&backwards, end, start));
+  // The gate stays closed for 50 ms, and the test is ended after 300 s.
+  CHECK(ms >= 50 && ms < 300'000 && backwards == -ms);
+}
+
+CASE(streams, failure_reaches_the_thread_that_synchronises) {
+  RowSums bad, good;
+  store(bad.ends, Sizes{2, 1});
+  const aclrtStream stream = new_stream();
+  const aclrtEvent before = new_event(), after = new_event();
+  OK(aclrtRecordEvent(before, stream));
+  OK(bad.run(stream));
+  OK(good.run(stream));
+  OK(aclrtRecordEvent(after, stream));
+  while (!is_complete(after)) nap(1);
+  OK(aclrtSynchronizeStream(nullptr));
+  OK(aclrtSynchronizeEvent(before));
+  OK(aclrtFree(allocate(1)));
+  std::thread([&] {
+    REFUSED(aclrtSynchronizeEvent(after), kInvalid, "groupIdxOptional[1] is 1");
+    REFUSED(aclrtSynchronizeStream(stream), kInvalid,
+            "aclrtSynchronizeStream: aclnnGroupedBiasAddGrad failed", "groupIdxOptional[1] is 1");
+  }).join();
+  CHECK(aclGetRecentErrMsg() == nullptr);
+  OK(aclrtSynchronizeStream(stream));
+  OK(aclrtSynchronizeEvent(after));
+  CHECK(bad.result() == RowSums::kUntouched && good.result() == RowSums::kExpected);
+}
+
+CASE(streams, no_failure_is_lost) {
+  const auto fail_on = [](aclrtStream stream, int64_t end) {
+    RowSums sums;
+    store(sums.ends, Sizes{end, 3});
+    OK(sums.run(stream));
+    return stream;
+  };
+  fail_on(nullptr, 7);
+  fail_on(new_stream(), 8);
+  REFUSED(aclrtSynchronizeDevice(), kInvalid, "[0] is 7", "[0] is 8");
+  OK(aclrtSynchronizeDevice());
+  const aclrtStream stream = fail_on(new_stream(), 9);
+  REFUSED(aclrtDestroyStream(stream), kInvalid, "[0] is 9");
+  REFUSED(aclrtSynchronizeStream(stream), kBadParam, "not live");
+  OK(aclInit(nullptr));
+  fail_on(nullptr, 10);
+  REFUSED(aclFinalize(), kInvalid, "[0] is 10");
+}
+
+CASE(streams, freeing_waits_for_queued_work) {
+  RowSums sums;
+  const aclrtStream stream = new_stream();
+  Gate gate(stream);
+  OK(sums.run(stream));
+  gate.check_blocks([&] { OK(aclrtFree(sums.rows)); });
+  CHECK(sums.result() == RowSums::kExpected);
+}
+
+CASE(streams, destroying_waits_for_queued_work) {
+  RowSums sums;
+  const aclrtStream stream = new_stream();
+  Gate gate(stream);
+  OK(sums.run(stream));
+  gate.check_blocks([&] { OK(aclrtDestroyStream(stream)); });
+  CHECK(sums.result() == RowSums::kExpected);
+}
+
+CASE(streams, tasks_that_share_a_workspace_take_turns) {
+  RowSums sums;
+  Gate gate(new_stream(), sums.workspace);
+  OK(sums.run(nullptr));
+  gate.check_blocks([] { OK(aclrtSynchronizeStream(nullptr)); });
+  CHECK(sums.result() == RowSums::kExpected);
+}
+
+CASE(streams, a_full_queue_makes_the_caller_wait) {
+  void *from = upload(Floats{1}), *to = allocate(4);
+  Gate gate(nullptr);
+  for (int queued = 1; queued < 4096; ++queued) OK(copy_on(nullptr, to, from, 4));
+  gate.check_blocks([&] { OK(copy_on(nullptr, to, from, 4)); });
+  OK(aclrtSynchronizeStream(nullptr));
+}
+
+CASE(streams, repeatable_executor_reads_new_values) {
+  RowSums sums;
+  OK(aclSetAclOpExecutorRepeatable(sums.executor));
+  OK(sums.run(nullptr));
+  OK(aclrtSynchronizeStream(nullptr));
+  CHECK(sums.result() == RowSums::kExpected);
+  store(sums.ends, Sizes{2, 3});
+  Gate gate(nullptr);
+  OK(sums.run(nullptr));
+  OK(aclDestroyAclOpExecutor(sums.executor));
+  REFUSED(sums.run(nullptr), kInvalid, "executor", "destroyed");
+  gate.open();
+  OK(aclrtSynchronizeStream(nullptr));
+  CHECK(sums.result() == Floats({4, 6, 5, 6}));
+}
+
+CASE(streams, repeatable_executor_on_several_threads) {
+  RowSums sums;
+  OK(aclSetAclOpExecutorRepeatable(sums.executor));
+  on_threads(4, [&](int) {
+    const aclrtStream stream = new_stream();
+    for (int i = 0; i < 200; ++i) {
+      OK(sums.run(stream));
+      if (i % 7 != 0) continue;
+      OK(aclrtSynchronizeStream(stream));
+      CHECK(sums.result() == RowSums::kExpected);
+    }
+    OK(aclrtDestroyStream(stream));
+  });
+}
+
+CASE(streams, one_of_several_threads_gets_a_single_use_executor) {
+  for (int round = 0; round < 20; ++round) {
+    RowSums sums;
+    std::atomic<int> runs{0};
+    on_threads(4, [&](int) { runs += sums.run(nullptr) == ACLNN_SUCCESS; });
+    CHECK(runs == 1);
+  }
+}
+
+CASE(streams, several_host_threads) {
+  const aclrtStream shared = new_stream();
+  const aclrtEvent shared_event = new_event();
+  on_threads(6, [&](int index) {
+    for (int i = 0; i < 50; ++i) {
+      const aclrtStream choices[] = {nullptr, shared, new_stream()};
+      const aclrtStream stream = choices[(index + i) % 3];
+      const auto value = static_cast<float>(100 * index + i);
+      RowSums sums;
+      store(sums.rows, Floats(6, value));
+      OK(aclrtStreamWaitEvent(stream, shared_event));
+      OK(sums.run(stream));
+      OK(aclrtRecordEvent(shared_event, stream));
+      if (i % 10 == 0) nap(1);
+      OK(i % 2 ? aclrtSynchronizeStream(stream) : aclrtSynchronizeDevice());
+      CHECK(sums.result() == Floats({value, value, 2 * value, 2 * value}));
+      OK(aclrtDestroyStream(choices[2]));
+      sums.free_blocks();
+    }
+  });
+}
+
+CASE(streams, destroyed_and_freed_under_other_threads) {
+  for (int round = 0; round < 20; ++round) {
+    RowSums sums;
+    OK(aclSetAclOpExecutorRepeatable(sums.executor));
+    const aclrtStream stream = new_stream();
+    std::atomic<int> runs{0}, successes{0};
+    on_threads(4, [&](int index) {
+      if (index < 2) {
+        while (sums.run(stream) == ACLNN_SUCCESS) ++runs;
+        return;
+      }
+      while (runs == 0) std::this_thread::yield();
+      successes += (round % 2 ? aclrtDestroyStream(stream) : aclrtFree(sums.rows)) == ACL_SUCCESS;
+    });
+    CHECK(successes == 1 && sums.result() == RowSums::kExpected);
+  }
+}
