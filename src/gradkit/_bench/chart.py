@@ -58,11 +58,14 @@ def draw(report: Report, path: Path) -> None:
     axes.grid(axis="x", color=_GRID)
     axes.axvline(1, color=_MUTED, linewidth=1)
     axes.set_title("gradkit's speed against the fastest peer", loc="left", weight="bold")
-    setup = report["setup"]
-    axes.set_xlabel(
-        f"{setup['CPU']}, {setup['threads']} threads, {setup['instruction set']}, "
-        f"{setup['allocator']} allocator; torch {setup['torch']}, jax {setup['jax']}",
-        fontsize=8.5,
-        color=_MUTED,
-    )
+    axes.set_xlabel(_caption(report["setup"]), fontsize=8.5, color=_MUTED)
     chart.savefig(path, dpi=150)
+
+
+def _caption(setup: dict[str, str]) -> str:
+    if "GPU" in setup:
+        return f"{setup['GPU']}; torch {setup['torch']}, triton {setup['triton']}"
+    return (
+        f"{setup['CPU']}, {setup['threads']} threads, {setup['instruction set']}, "
+        f"{setup['allocator']} allocator; torch {setup['torch']}, jax {setup['jax']}"
+    )

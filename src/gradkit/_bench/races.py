@@ -14,11 +14,11 @@ from gradkit._bench.rows import PEER_PACKAGES, Measurement, Row, Settings, summa
 from gradkit._frameworks.numpy import allocate_aligned
 
 _GRADKIT = "gradkit"
-_WITH_OUT = "gradkit with out="
+WITH_OUT = "gradkit with out="
 
 
 @dataclass
-class _Field:
+class Field:
     """The peers that gave a believable result, and what became of the others."""
 
     runs: dict[str, Callable[[], Any]] = field(default_factory=dict)
@@ -36,13 +36,17 @@ class _Field:
             self.inexact.append(name)
 
     def race(
-        self, ours: Callable[[], Any], rounds: int, ceilings: timing.Runs | None = None
+        self,
+        ours: Callable[[], Any],
+        rounds: int,
+        ceilings: timing.Runs | None = None,
+        turn: timing.Turn | None = None,
     ) -> Measurement:
         """`ceilings` holds the limit's candidates, and gradkit with `out=`."""
         ceilings = ceilings or {}
-        candidates = [name for name in ceilings if name != _WITH_OUT]
+        candidates = [name for name in ceilings if name != WITH_OUT]
         runs = {_GRADKIT: ours, **self.runs, **ceilings}
-        times = timing.medians(runs, rounds, rivals=[self.runs, candidates])
+        times = timing.medians(runs, rounds, rivals=[self.runs, candidates], turn=turn)
         peer_times = {name: times[name] for name in sorted(self.runs, key=times.__getitem__)}
         measured: Measurement = {
             "gradkit_seconds": times[_GRADKIT],
@@ -58,8 +62,8 @@ class _Field:
             measured["limit"] = {
                 "name": best,
                 "seconds": times[best],
-                "gradkit_out_seconds": times[_WITH_OUT],
-                "share": times[best] / times[_WITH_OUT],
+                "gradkit_out_seconds": times[WITH_OUT],
+                "share": times[best] / times[WITH_OUT],
             }
         return measured
 
@@ -76,8 +80,8 @@ def _family(name: str, call: Call) -> timing.Runs:
 
 def _gather(
     call: Call, checker: Checker, families: tuple[str, ...], earlier: Mapping[str, float] | None
-) -> _Field:
-    entrants = _Field()
+) -> Field:
+    entrants = Field()
     runs: dict[str, Callable[[], Any]] = {}
     for family in families:
         if reason := packages.absence(PEER_PACKAGES[family]):
@@ -120,8 +124,8 @@ def peers(row: Row, settings: Settings) -> Measurement:
     ceilings: dict[str, Callable[[], Any]] = {}
     if row.earlier is None:
         out = allocate_aligned(tuple(result.shape), row.problem.dtype)
-        ceilings[_WITH_OUT] = partial(ours, out=convert(out))
-        checker.require_exact(ceilings[_WITH_OUT]())
+        ceilings[WITH_OUT] = partial(ours, out=convert(out))
+        checker.require_exact(ceilings[WITH_OUT]())
         if isinstance(row.problem, Cdist):
             ceilings |= limits.matmuls(row.problem, with_torch=with_torch)
         else:
@@ -162,7 +166,7 @@ def _race_gradients(
         exact = [checker.require_near(gradients[place]) for place, checker in checkers.items()]
         return all(exact)
 
-    entrants = _Field()
+    entrants = Field()
     for name, run in others.items():
         entrants.enter(name, run, check)
     return entrants.race(ours, rounds)

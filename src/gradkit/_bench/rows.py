@@ -91,6 +91,8 @@ def verdict(row: Row, measured: Measurement) -> str:
         return "FAILED"
     if "skipped" in measured:
         return "skipped"
+    if row.at_least is None and row.least_share and "limit" in measured:
+        return "met" if measured["limit"]["share"] >= row.least_share else "MISSED"
     if "value" not in measured or (row.at_least is None and row.at_most is None):
         return ""
     value = measured["value"]

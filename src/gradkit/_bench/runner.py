@@ -68,7 +68,9 @@ def _scaled(row: Row, scale: float) -> Row:
     """The targets are for the listed shapes only."""
     series = {point: problem.scaled(scale) for point, problem in row.series.items()}
     problem = row.problem.scaled(scale)
-    return replace(row, problem=problem, series=series, at_least=None, at_most=None)
+    return replace(
+        row, problem=problem, series=series, at_least=None, at_most=None, least_share=None
+    )
 
 
 def can_recycle() -> bool:
@@ -156,18 +158,20 @@ def run(
             note = ", default allocator" if seen else ""
             seen.append(measured)
             progress(f"[{sum(map(len, found))}/{total}] {label(row)}{note}", measured)
-    return [
-        {
-            "suite": suite,
-            "name": row.name,
-            "shape": "" if len(row.series) > 2 else row.problem.describe(),
-            "dtype": row.problem.dtype,
-            "at_least": row.at_least,
-            "at_most": row.at_most,
-            "least_share": row.least_share,
-            "measured": seen[0],
-            "default_allocator": seen[1] if len(seen) > 1 else None,
-            "verdict": "FAILED" if "failure" in seen[-1] else verdict(row, seen[0]),
-        }
-        for (suite, row), seen in zip(entries, found, strict=True)
-    ]
+    return [result(suite, row, seen) for (suite, row), seen in zip(entries, found, strict=True)]
+
+
+def result(suite: str, row: Row, seen: list[Measurement]) -> Result:
+    """`seen` holds the row's measurement, and perhaps a second under the default allocator."""
+    return {
+        "suite": suite,
+        "name": row.name,
+        "shape": "" if len(row.series) > 2 else row.problem.describe(),
+        "dtype": row.problem.dtype,
+        "at_least": row.at_least,
+        "at_most": row.at_most,
+        "least_share": row.least_share,
+        "measured": seen[0],
+        "default_allocator": seen[1] if len(seen) > 1 else None,
+        "verdict": "FAILED" if "failure" in seen[-1] else verdict(row, seen[0]),
+    }

@@ -76,6 +76,8 @@ def _target(result: Result) -> str:
         return ""
     if result["at_most"] is not None:
         return f"{result['at_most']:g}{unit} or less"
+    if result["at_least"] is None and result["least_share"]:
+        return f"{result['least_share']:.0%} of limit"
     return "" if result["at_least"] is None else f"{result['at_least']:g}{unit}"
 
 

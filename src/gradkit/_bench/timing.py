@@ -7,6 +7,8 @@ from time import perf_counter
 from typing import Any, TypeAlias
 
 Runs: TypeAlias = Mapping[str, Callable[[], Any]]
+# Gives one contender's seconds in one round.
+Turn: TypeAlias = Callable[[Callable[[], Any]], float]
 
 # A turn starts with untimed calls. They outlast the spinning of the previous contender's idle
 # threads (some 10 ms in OpenMP), wake this one's, and leave the caches as it would leave them.
@@ -37,7 +39,9 @@ def _turn(run: Callable[[], Any]) -> float:
     return statistics.median(times)
 
 
-def medians(runs: Runs, rounds: int, rivals: Sequence[Collection[str]] = ()) -> dict[str, float]:
+def medians(
+    runs: Runs, rounds: int, rivals: Sequence[Collection[str]] = (), turn: Turn | None = None
+) -> dict[str, float]:
     """Each warmed-up contender's median seconds.
 
     Only the fastest of each collection in `rivals` matters, so the clearly slower ones stop early.
@@ -48,7 +52,7 @@ def medians(runs: Runs, rounds: int, rivals: Sequence[Collection[str]] = ()) -> 
     try:
         for index in range(rounds):
             for name in racing[::-1] if index % 2 else racing:
-                times[name].append(_turn(runs[name]))
+                times[name].append((turn or _turn)(runs[name]))
             slack = _STILL_IN_RACE[min(index, len(_STILL_IN_RACE) - 1)]
             for names in filter(None, rivals):
                 cutoff = slack * min(statistics.median(times[name]) for name in names)

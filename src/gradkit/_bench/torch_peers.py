@@ -27,8 +27,9 @@ def to_torch(array: Array) -> Tensor:
     return torch.from_numpy(array)
 
 
-def peers(call: Call, *, compiled: bool) -> dict[str, Callable[[], Any]]:
-    spellings = _SPELLINGS[call.function](*map(to_torch, call.arrays), *call.attributes)
+def peers(call: Call, *, compiled: bool, device: str = "cpu") -> dict[str, Callable[[], Any]]:
+    arguments = [to_torch(array).to(device) for array in call.arrays]
+    spellings = _SPELLINGS[call.function](*arguments, *call.attributes)
     if compiled:
         # Rows share their formulas' code, and Dynamo stops recompiling a function after a few.
         torch.compiler.reset()

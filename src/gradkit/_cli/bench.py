@@ -70,8 +70,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     _check(args)
-    if args.device == "cuda":
-        return _on_cuda(args)
     suites = list(SUITES) if args.suite == "all" else _choices("--suite", args.suite, SUITES)
     if args.load:
         report = _load(args.load)
@@ -86,9 +84,10 @@ def run(args: argparse.Namespace) -> int:
             return 0
         peers = [] if args.peers == "none" else _choices("--peers", args.peers, PEER_PACKAGES)
         settings = Settings(args.rounds, tuple(peers), args.scale)
-        allocator = _allocator(args.allocator, with_peers=bool(peers))
-        setup = runner.setup(settings, allocator)
-        report = {"setup": setup, "results": runner.run(entries, settings, allocator, _progress)}
+        if args.device == "cuda":
+            report = _on_cuda(entries, settings)
+        else:
+            report = _on_cpu(entries, settings, _allocator(args.allocator, with_peers=bool(peers)))
     _show(report, args)
     return int(any(result["verdict"] == "FAILED" for result in report["results"]))
 
@@ -151,9 +150,15 @@ def _show(report: Report, args: argparse.Namespace) -> None:
         chart.draw(report, args.plot)
 
 
-def _on_cuda(args: argparse.Namespace) -> int:
+def _on_cpu(entries: list[runner.Entry], settings: Settings, allocator: str) -> Report:
+    setup = runner.setup(settings, allocator)
+    return {"setup": setup, "results": runner.run(entries, settings, allocator, _progress)}
+
+
+def _on_cuda(entries: list[runner.Entry], settings: Settings) -> Report:
     for package in ("torch", "triton"):
         if importlib.util.find_spec(package) is None:
             raise ValueError(f"--device cuda needs {package}: install gradkit[triton]")
-    status: int = importlib.import_module("gradkit._bench.cuda").run(args)
-    return status
+    from gradkit._bench import cuda
+
+    return cuda.run(entries, settings, _progress)

@@ -162,10 +162,11 @@ def _terms(
             # A subnormal c has no reciprocal, so g takes over part of it.
             fraction_bits: tl.constexpr = c.dtype.fp_mantissa_width
             lift = tl.where(tl.abs(c) < smallest_normal(c), 2.0**fraction_bits, 1.0)
-            ratio = (1 / (c * lift))[:, :, None] * d
+            inverse = 1 / (c * lift)
             if ORDER == 2:
-                terms = (g * lift)[:, :, None] * ratio
+                terms = (g * lift)[:, :, None] * (inverse[:, :, None] * d)
             else:
+                ratio = tl.abs(inverse)[:, :, None] * d
                 terms = (g * lift * lift)[:, :, None] * ratio * tl.abs(ratio)
         else:
             power = p - 1

@@ -54,19 +54,20 @@ def run(
     results = operator.prepare(operands, integers, real, outputs, allocator, export_capsule)
     try:
         with torch.cuda.device(device) if on_gpu else contextlib.nullcontext():
-            _start(operator, operands, integers, real, results)
+            start(operator, operands, integers, real, results)
     except torch.OutOfMemoryError as error:
         raise MemoryError(f"{function}: cannot allocate working memory on {device}") from error
     return results
 
 
-def _start(
+def start(
     operator: Operator,
     operands: tuple[Any, ...],
     integers: tuple[int, ...],
     real: float,
     results: tuple[torch.Tensor, ...],
 ) -> None:
+    """Launch the kernels of a call that has passed every check."""
     name = operator.name
     if name in _WITH_P:
         _WITH_P[name](*operands, *results, real)

@@ -1,0 +1,103 @@
+"""The races on a GPU: the Triton kernels against PyTorch and a copy, timed with CUDA events."""
+
+import importlib.metadata
+import statistics
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+import gradkit
+from gradkit._bench import runner, timing, torch_peers
+from gradkit._bench.checking import Checker
+from gradkit._bench.problems import Cdist
+from gradkit._bench.races import WITH_OUT, Field
+from gradkit._bench.rows import PEER_PACKAGES, Measurement, Report, Row, Settings, summary
+
+_SHARE_OF_COPY = 0.8
+_CDIST_RATIO = 5
+
+_CALLS_A_TURN = 5
+# Reading this much before each call empties the L2 cache. It also takes the GPU longer than the
+# host takes to queue the call, so the events see the kernels and no Python.
+_FLUSH_BYTES = 1 << 30
+
+
+def run(
+    entries: list[runner.Entry], settings: Settings, progress: Callable[[str, Measurement], None]
+) -> Report:
+    races = [(suite, row) for suite, row in entries if row.method == "peers"]
+    if not races:
+        raise ValueError("--device cuda runs only the suites main, forward and cdist")
+    device, name = _gpu()
+    turn = partial(_turn, torch.zeros(_FLUSH_BYTES // 4, dtype=torch.float32, device=device))
+    results = []
+    for number, (suite, row) in enumerate(races, 1):
+        try:
+            measured = _race(row, settings, device, turn)
+        except Exception as error:
+            measured = {"failure": summary(error)}
+        progress(f"[{number}/{len(races)}] {runner.label(row)}", measured)
+        judged = suite == "main" and settings.scale == 1
+        results.append(runner.result(suite, _with_targets(row, judged), [measured]))
+    setup = {"GPU": name, "rounds": str(settings.rounds), "gradkit": gradkit.__version__}
+    setup |= {"torch": str(torch.__version__), "triton": importlib.metadata.version("triton")}
+    return {"setup": setup, "results": results}
+
+
+def _gpu() -> tuple[str, str]:
+    """The device and its name."""
+    if not torch.cuda.is_available():
+        raise ValueError(f"--device cuda needs a GPU, and PyTorch {torch.__version__} sees none")
+    return "cuda", torch.cuda.get_device_name()
+
+
+def _with_targets(row: Row, judged: bool) -> Row:
+    """The GPU's targets in place of the CPU's. At p = 2 PyTorch has an inexact matmul form."""
+    row = replace(row, at_least=None, least_share=None)
+    if not judged:
+        return row
+    if not isinstance(row.problem, Cdist):
+        return replace(row, least_share=_SHARE_OF_COPY)
+    return row if row.problem.p == 2 else replace(row, at_least=_CDIST_RATIO)
+
+
+def _race(row: Row, settings: Settings, device: str, turn: timing.Turn) -> Measurement:
+    call = row.problem.call()
+    checker = Checker(call, row.problem)
+    tensors = [torch_peers.to_torch(array).to(device) for array in call.arrays]
+    ours = partial(getattr(gradkit, call.function), *tensors, *call.attributes)
+    out = ours()
+    checker.require_exact(out)
+
+    ceilings: dict[str, Callable[[], Any]] = {}
+    if not isinstance(row.problem, Cdist):
+        # A copy reads and writes each of its bytes, so half as many make the same traffic.
+        traffic = sum(tensor.nbytes for tensor in (*tensors, out))
+        source = torch.zeros(traffic // 2, dtype=torch.uint8, device=device)
+        copy = partial(torch.empty_like(source).copy_, source)
+        ceilings = {WITH_OUT: partial(ours, out=out), "device copy": copy}
+
+    entrants = Field()
+    for family in settings.peers:
+        if PEER_PACKAGES[family] == "torch":
+            peers = torch_peers.peers(call, compiled=family == "compiled", device=device)
+            for name, peer in peers.items():
+                entrants.enter(name, peer, checker.require_near)
+    return entrants.race(ours, settings.rounds, ceilings, turn)
+
+
+def _turn(flush: torch.Tensor, contender: Callable[[], Any]) -> float:
+    spans = []
+    for _ in range(_CALLS_A_TURN):
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        flush.sum()
+        start.record()
+        contender()
+        end.record()
+        spans.append((start, end))
+    torch.cuda.synchronize()
+    milliseconds: list[float] = [start.elapsed_time(end) for start, end in spans]
+    return statistics.median(milliseconds) / 1000

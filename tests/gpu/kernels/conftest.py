@@ -1,0 +1,87 @@
+"""Makes the interpreter as unforgiving as a GPU may be."""
+
+import numpy as np
+import pytest
+import triton.language as tl
+from triton.runtime import interpreter
+from triton_device import INTERPRETED
+
+# The float32 operations that a GPU only estimates, and PTX's limit on their relative error.
+# test_triton_compiler.py checks that the kernels use no other estimate.
+ESTIMATES = {
+    "create_fdiv": 2.0**-22,
+    "create_exp2": 2.0**-22,
+    "create_sqrt": 2.0**-23,
+    "create_rsqrt": 2.0**-22.9,
+}
+LOG2_ABSOLUTE_ERROR = 2.0**-22
+
+
+def _estimate(operation, relative=0.0, absolute=0.0):
+    """The operation with its largest error, up or down according to the result's last bit."""
+
+    def estimated(builder, *operands):
+        result = operation(builder, *operands)
+        if result.dtype != tl.float32:
+            return result
+        direction = np.where(result.data.view(np.uint32) & 1, -1.0, 1.0)
+        values = result.data * (1 + direction * relative) + direction * absolute
+        return interpreter.TensorHandle(values.astype(np.float32), result.dtype)
+
+    return estimated
+
+
+class Memory:
+    """Where the running kernel's tensors are. An access to anything else fails the test."""
+
+    def __init__(self):
+        self.spans = []
+        self.kernels = []
+
+    def launched(self, kernel, arguments):
+        self.kernels.append(kernel.__name__)
+        tensors = [a for a in arguments if hasattr(a, "data_ptr") and a.numel()]
+        self.spans = [(t.data_ptr(), t[(-1,) * t.ndim].data_ptr()) for t in tensors]
+
+    def guarding(self, access, mask_position):
+        def guarded(builder, *operands):
+            addresses = operands[0].data[operands[mask_position].data]
+            inside = np.zeros(addresses.shape, bool)
+            for first, last in self.spans:
+                inside |= (first <= addresses) & (addresses <= last)
+            assert inside.all(), "an access outside the kernel's tensors"
+            return access(builder, *operands)
+
+        return guarded
+
+
+@pytest.fixture(autouse=True)
+def memory(monkeypatch):
+    if not INTERPRETED:
+        return None
+    builder, memory = interpreter.InterpreterBuilder, Memory()
+    for name, error in ESTIMATES.items():
+        monkeypatch.setattr(builder, name, _estimate(getattr(builder, name), relative=error))
+    log2 = _estimate(builder.create_log2, absolute=LOG2_ABSOLUTE_ERROR)
+    monkeypatch.setattr(builder, "create_log2", log2)
+    for name, mask_position in (("create_masked_load", 1), ("create_masked_store", 2)):
+        monkeypatch.setattr(builder, name, memory.guarding(getattr(builder, name), mask_position))
+
+    run, patch_language = interpreter.InterpretedFunction.run, interpreter._patch_lang
+    patched = {}
+
+    def watched(kernel, *arguments, **keywords):
+        memory.launched(kernel, arguments)
+        patched.clear()
+        return run(kernel, *arguments, **keywords)
+
+    # The interpreter patches the language anew for each device function, in most of its time.
+    def patch_once_a_launch(function):
+        package = function.__module__.partition(".")[0]
+        if package not in patched:
+            patched[package] = patch_language(function)
+        return patched[package]
+
+    monkeypatch.setattr(interpreter.InterpretedFunction, "run", watched)
+    monkeypatch.setattr(interpreter, "_patch_lang", patch_once_a_launch)
+    return memory

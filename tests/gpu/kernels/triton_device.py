@@ -1,0 +1,40 @@
+"""The device that the kernels run on, and calls on it."""
+
+import os
+
+import numpy as np
+import pytest
+import torch
+
+import gradkit
+from support import assert_within_bound, to_torch
+
+INTERPRETED = os.environ.get("GRADKIT_BACKEND") == "triton"
+DEVICE = "cpu" if INTERPRETED else "cuda"
+
+needs_gpu = pytest.mark.skipif(INTERPRETED, reason="needs a GPU")
+needs_interpreter = pytest.mark.skipif(not INTERPRETED, reason="needs the interpreter")
+
+
+def on_device(array):
+    """A tensor with the NumPy array's values and strides. Anything else is left as it is."""
+    if not isinstance(array, np.ndarray):
+        return array
+    tensor = to_torch(array)
+    if INTERPRETED:
+        return tensor
+    strided = torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=DEVICE)
+    return strided.copy_(tensor)
+
+
+def tensor(values, dtype="float32"):
+    return on_device(np.array(values, dtype))
+
+
+def checked(name, *args, out=None, **kwargs):
+    """The result of `gradkit.<name>` on the device, once it is seen to be within the bound."""
+    __tracebackhide__ = True
+    target = {} if out is None else {"out": out}
+    result = getattr(gradkit, name)(*map(on_device, args), **kwargs, **target)
+    assert_within_bound(name, result, *args, **kwargs)
+    return result
