@@ -1,6 +1,5 @@
 #include "python/gil.h"
 
-#include <nanobind/nanobind.h>
 #include <unistd.h>
 
 #include <exception>
@@ -28,18 +27,30 @@ bool signal_handler_raised() {
 
 // At exit, Python up to 3.13 ends a daemon thread that asks for the GIL by unwinding its stack,
 // which aborts the process on reaching the binding. Park the thread instead, as later versions do.
-void take_gil(PyThreadState* state) {
+template <class Body>
+void parking_at_exit(const Body& may_ask_for_gil) {
   struct ParkIfUnwound {
     bool returned = false;
     ~ParkIfUnwound() {
       while (!returned) pause();
     }
   } guard;
-  PyEval_RestoreThread(state);
+  may_ask_for_gil();
   guard.returned = true;
 }
 
 }  // namespace
+
+nanobind::object call_python(nanobind::handle function, nanobind::handle first,
+                             nanobind::handle second) {
+  PyObject* const arguments[] = {first.ptr(), second.ptr()};
+  PyObject* result = nullptr;
+  parking_at_exit([&] {
+    result = PyObject_Vectorcall(function.ptr(), arguments, second.is_valid() ? 2 : 1, nullptr);
+  });
+  if (!result) throw nanobind::python_error();
+  return nanobind::steal(result);
+}
 
 void run_without_gil(const Plan& plan, Launch launch) {
   const ScratchBuffer scratch(plan.scratch_bytes());
@@ -56,7 +67,7 @@ void run_without_gil(const Plan& plan, Launch launch) {
   } catch (...) {
     failure = std::current_exception();
   }
-  take_gil(state);
+  parking_at_exit([&] { PyEval_RestoreThread(state); });
   if (interrupted) throw nanobind::python_error();
   if (failure) std::rethrow_exception(failure);
 }

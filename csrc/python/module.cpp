@@ -42,9 +42,11 @@ void check_count(const nb::tuple& tensors, std::span<const Parameter> parameters
   refuse(Reason::kValue, "got ", tensors.size(), " tensors; expected ", parameters.size());
 }
 
-void read_attributes(const nb::tuple& integers, double real, Call& call) {
+void read_attributes(const Operator& op, const nb::tuple& integers, double real, Call& call) {
+  // The only integers that come in any number are unfold_grad's sizes.
   if (integers.size() > size_t{Dims::kCapacity}) {
-    refuse(Reason::kShape, "got too many sizes; expected at most ", kMaxRank, " dimensions");
+    refuse(Reason::kShape, "input_sizes has ", integers.size() - op.integer_count,
+           " dimensions; expected at most ", kMaxRank - 1);
   }
   for (nb::handle integer : integers) call.integers.push_back(nb::cast<int64_t>(integer));
   call.real = real;
@@ -54,7 +56,7 @@ nb::list infer_specs(const Operator& op, nb::tuple specs, nb::tuple integers, do
   return raising_as(op.name, [&] {
     Call call;
     check_count(specs, op.inputs);
-    read_attributes(integers, real, call);
+    read_attributes(op, integers, real, call);
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       if (!specs[i].is_none()) read_spec(specs[i], op.inputs[i], call.inputs[i]);
     }
@@ -72,7 +74,7 @@ class BoundCall {
             nb::handle outputs, nb::handle allocate, nb::handle export_capsule, bool cpu_only)
       : export_capsule_(export_capsule), cpu_only_(cpu_only) {
     check_count(inputs, op.inputs);
-    read_attributes(integers, real, call);
+    read_attributes(op, integers, real, call);
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       if (!inputs[i].is_none())
         launch.inputs[i] = bind(inputs[i], op.inputs[i], call.inputs[i]).data;
@@ -114,7 +116,8 @@ class BoundCall {
       const TensorMeta result =
           contiguous_meta("the result", inferred.dtype, inferred.shapes.of[i]);
       try {
-        arrays.append(allocate(to_tuple(result.shape), dtype_name(result.dtype)));
+        arrays.append(
+            call_python(allocate, to_tuple(result.shape), nb::str(dtype_name(result.dtype))));
       } catch (const nb::python_error& error) {
         if (!error.matches(PyExc_MemoryError)) throw;
         refuse(Reason::kMemory, "cannot allocate the result, of shape ", result.shape,

@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "python/gil.h"
+
 namespace gradkit::python {
 namespace {
 
@@ -67,7 +69,9 @@ DType named_dtype(const Parameter& parameter, const std::string& name) {
 std::string dlpack_dtype_name(nb::dlpack::dtype dtype) {
   constexpr const char* kKinds[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   constexpr uint8_t kBool = 6;
-  std::string name = dtype.code < std::size(kKinds) ? kKinds[dtype.code] : "float";
+  // The later codes are floats of 8 bits or fewer, so far.
+  const char* later_kind = dtype.bits <= 8 ? "float" : "unknown";
+  std::string name = dtype.code < std::size(kKinds) ? kKinds[dtype.code] : later_kind;
   if (dtype.code != kBool) name += std::to_string(dtype.bits);
   if (dtype.lanes != 1) name.append("x").append(std::to_string(dtype.lanes));
   return name;
@@ -108,6 +112,10 @@ std::pair<const nb::dlpack::dltensor*, Operand> open_capsule(nb::object capsule,
            " exported no tensor; expected an unused capsule of DLPack 0 or 1");
   }
   check_rank(parameter, tensor->ndim);
+  if ((tensor->ndim > 0 && !tensor->shape) || tensor->byte_offset > uint64_t{kMaxSpanBytes}) {
+    refuse(Reason::kDType, parameter.name,
+           " exported a malformed tensor; expected a shape, and an offset of at most 2^60 bytes");
+  }
   auto* data = static_cast<std::byte*>(tensor->data);
   return {tensor,
           {data ? data + tensor->byte_offset : nullptr, !(flags & (kReadOnlyFlag | kCopiedFlag)),
@@ -142,8 +150,9 @@ Operand read_operand(nb::handle object, nb::handle export_capsule, const Paramet
   if (PyArray_Check(object.ptr())) {
     return read_array(reinterpret_cast<PyArrayObject*>(object.ptr()), parameter, meta);
   }
-  const bool exported = PyCapsule_CheckExact(object.ptr());
-  return read_capsule(exported ? nb::borrow(object) : export_capsule(object), parameter, meta);
+  const bool exported = export_capsule.is_none() || PyCapsule_CheckExact(object.ptr());
+  return read_capsule(exported ? nb::borrow(object) : call_python(export_capsule, object),
+                      parameter, meta);
 }
 
 nb::object view_capsule(nb::object capsule, const Parameter& parameter) {

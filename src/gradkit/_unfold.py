@@ -1,5 +1,7 @@
 """Sliding windows along one dimension."""
 
+import contextlib
+import math
 from collections.abc import Sequence
 
 from gradkit._arguments import integers, window
@@ -8,6 +10,7 @@ from gradkit._native import operators
 
 _UNFOLD = operators["unfold"]
 _UNFOLD_GRAD = operators["unfold_grad"]
+_MAX_ELEMENTS = 2**60
 
 
 def unfold(x: Array, dim: int, size: int, step: int) -> Array:
@@ -19,7 +22,13 @@ def unfold(x: Array, dim: int, size: int, step: int) -> Array:
     framework = framework_of("unfold", "x", x)
     framework.operand("unfold", "x", x)
     (shape,) = _UNFOLD.infer((framework.describe(x),), attributes, 0.0)
-    return framework.windows(x, *attributes, shape)
+    # Even a view's size in bytes must fit in 64 bits.
+    if math.prod(filter(None, shape)) < _MAX_ELEMENTS:
+        with contextlib.suppress(MemoryError):
+            return framework.windows(x, *attributes, shape)
+    raise MemoryError(
+        f"unfold: the result would have shape {shape}, which is too large to allocate"
+    )
 
 
 def unfold_grad(

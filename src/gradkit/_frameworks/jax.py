@@ -18,6 +18,8 @@ def operand(function: str, name: str, array: jax.Array) -> numpy_arrays.Array:
             f"{function}: {name} is a JAX tracer; expected a concrete array. This function is not "
             "differentiable or traceable: use gradkit.jax"
         )
+    if array.is_deleted():
+        raise TypeError(f"{function}: {name} has been deleted or donated; expected a live array")
     for device in array.devices():
         if device.platform != "cpu":
             raise TypeError(f"{function}: {name} is on {device}; expected a JAX array on the CPU")

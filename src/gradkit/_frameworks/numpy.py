@@ -1,7 +1,7 @@
 """NumPy arrays."""
 
-import math
 import functools
+import math
 import sys
 from typing import Any, TypeAlias
 

@@ -1,6 +1,7 @@
 """PyTorch tensors."""
 
 import os
+from operator import mul
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ DTYPES = {
 }
 
 export_capsule = torch._C._to_dlpack
+_is_tracing = torch._C._is_tracing
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _BACKEND = os.environ.get("GRADKIT_BACKEND", "")
@@ -29,6 +31,8 @@ def _check(function: str, name: str, tensor: torch.Tensor) -> None:
         tracked = "is inside a torch.func transform"
     elif forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
         tracked = "is a forward-mode dual"
+    elif _is_tracing():
+        tracked = "is inside torch.jit.trace"
     elif type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
         tracked = f"is a {type(tensor).__name__}"
     else:
@@ -47,6 +51,21 @@ def _check(function: str, name: str, tensor: torch.Tensor) -> None:
     )
 
 
+def check_storage(function: str, name: str, tensor: torch.Tensor) -> None:
+    """Sharded training shrinks a storage under its tensors, and DLPack does not say so."""
+    span = tensor.numel()
+    if span == 0:
+        return
+    if not tensor.is_contiguous():
+        span = 1 + sum(map(mul, tensor.shape, strides := tensor.stride())) - sum(strides)
+    needed = (int(tensor.storage_offset()) + span) * tensor.itemsize
+    held = tensor.untyped_storage().nbytes()
+    if held < needed and not tensor._is_zerotensor():
+        raise TypeError(
+            f"{function}: {name} has {held} bytes of memory behind it; expected at least {needed}"
+        )
+
+
 def resolved(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor with its values in memory. DLPack knows nothing of lazy negation or zeros."""
     if tensor.is_neg():
@@ -58,6 +77,7 @@ def resolved(tensor: torch.Tensor) -> torch.Tensor:
 
 def operand(function: str, name: str, tensor: torch.Tensor) -> torch.Tensor:
     _check(function, name, tensor)
+    check_storage(function, name, tensor)
     return resolved(tensor)
 
 
