@@ -6,6 +6,7 @@ values, K a constant of the operator and t an allowance for underflow.
 
 import dataclasses
 import math
+import sys
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -105,11 +106,11 @@ def to_numpy(array: Any) -> _Array:
     """A NumPy, PyTorch or JAX array's values, in its own dtype."""
     if not hasattr(array, "detach"):
         return np.asarray(array)
-    tensor = array.detach().cpu().resolve_neg()
+    tensor = array.detach().cpu()
     if str(tensor.dtype) != "torch.bfloat16":
-        return np.asarray(tensor.numpy())
+        return np.asarray(tensor.numpy(force=True))
     # Widening is exact, and cutting the low half off again keeps even a NaN's bits.
-    bits = np.asarray(tensor.float().numpy().view(np.uint32) >> 16)
+    bits = np.asarray(tensor.float().numpy(force=True).view(np.uint32) >> 16)
     return bits.astype(np.uint16).view(ml_dtypes.bfloat16)
 
 
@@ -192,7 +193,7 @@ def _swiglu_grad(y_grad: _Array, x: _Array, dim: int = -1) -> Bound:
 
 
 def _cdist_roundoffs(p: float) -> float:
-    return _K * max(p, 1 / p) if 0 < p < math.inf else _K
+    return min(_K * max(p, 1 / p), sys.float_info.max) if 0 < p < math.inf else _K
 
 
 def _cdist(x1: _Array, x2: _Array, p: float = 2.0) -> Bound:
@@ -201,9 +202,9 @@ def _cdist(x1: _Array, x2: _Array, p: float = 2.0) -> Bound:
 
 
 def _cdist_backward(grad: _Array, x1: _Array, x2: _Array, cdist: _Array, p: float = 2.0) -> Bound:
-    reference._check_shapes("cdist_backward", (grad, x1, x2, cdist), real=float(p))
     p, compute = reference._rounded_order(p, x1), np.finfo(reference._compute_type(x1))
-    # For each batch: the sum, S, and counts of the ratios out of range and of the NaNs in reach.
+    reference._check_shapes("cdist_backward", (grad, x1, x2, cdist), real=p)
+    # For each batch: the sum, S, and counts of ratios out of range and of inputs not finite.
     totals = np.zeros((4, *grad.shape[:-1], x1.shape[-1]), reference._wide_type(x1))
     sums, magnitudes, wild_ratios, nans = totals
     for rows, points1, points2 in reference._blocks(x1, x2):
@@ -213,7 +214,7 @@ def _cdist_backward(grad: _Array, x1: _Array, x2: _Array, cdist: _Array, p: floa
         if p == 1:  # No term is set to zero, so none may drop a NaN.
             continue
         d = abs(reference._widen(points1) - reference._widen(points2))
-        nans[rows] = np.isnan(d + reference._widen(g) * reference._widen(c)).any(1)
+        nans[rows] = ~np.isfinite(d + 0 * reference._widen(g) * reference._widen(c)).all(1)
         if 0 < p < math.inf:
             ratio = d / abs(reference._widen(c))
             wild = (ratio < compute.tiny) | (ratio > compute.max)

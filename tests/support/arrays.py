@@ -11,6 +11,11 @@ def normal(shape, dtype="float32", seed=0, scale=1.0):
     return np.asarray(np.random.default_rng(seed).standard_normal(shape) * scale).astype(dtype)
 
 
+def repeated_one(*shape):
+    """Float32 ones of any shape, in four bytes."""
+    return np.lib.stride_tricks.as_strided(np.ones(1, np.float32), shape, (0,) * len(shape))
+
+
 def every_value(dtype):
     """All 65536 values of a 16-bit type."""
     return np.arange(2**16, dtype=np.uint16).view(dtype)

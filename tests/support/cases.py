@@ -30,6 +30,9 @@ OPERATORS = (
     "cdist_backward",
 )
 
+# The operators that take `out=`.
+WRITERS = tuple(name for name in OPERATORS if name not in ("silu_mul_grad", "unfold"))
+
 # One p for each of cdist's formulas, and some for the general one.
 ORDERS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 7.3, math.inf)
 
@@ -201,6 +204,27 @@ _ALL = (
     *cdist_cases((1, 4, 3), (0, 2, 3), 1.0),
 )
 
+# Enough work for several threads, and for each way of sharing it out.
+_LARGE = (
+    *grouped_cases((700, 0, 31, 1300, 65), 200),
+    *grouped_cases((40_001, 33), 7, "counts"),
+    *grouped_cases((300_007,), 1, padding=5),
+    *grouped_cases((3, 0, 9) * 400, 67),
+    *dense_grouped_cases((2, 35, 5000)),
+    *swiglu_cases((67, 1031), -1),
+    *silu_mul_cases((70_001,)),
+    *unfold_cases((5, 30_000), 1, 100, 40),
+    *unfold_cases((70_000,), 0, 5, 1),
+    *unfold_cases((1100,), 0, 300, 1),
+    *unfold_cases((3, 400, 130), 1, 16, 8),
+    *unfold_cases((9000, 12), 1, 4, 2),
+    *(case for p in (1.0, 1.7, 2.0) for case in cdist_cases((70, 67), (150, 67), p)),
+    *(case for p in (2.0, math.inf) for case in cdist_cases((2, 150, 3), (2, 400, 3), p)),
+    *cdist_cases((1, 20), (20_000, 20), 3.0),
+    *cdist_cases((2, 40_000), (3, 40_000), 2.0),
+    *cdist_cases((5, 33), (40, 50, 33), 2.0),
+)
+
 
 def cases(*names):
     """The cases of these operators, or of all."""
@@ -210,3 +234,7 @@ def cases(*names):
 
 def typical_case(name):
     return cases(name)[0]
+
+
+def large_cases():
+    return [case for case in _LARGE if case.name != "unfold"]

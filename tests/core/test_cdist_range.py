@@ -1,0 +1,186 @@
+"""cdist where a plain formula overflows, underflows or cancels."""
+
+import math
+
+import numpy as np
+import pytest
+
+import gradkit
+from gradkit import reference
+from support import DTYPES, ORDERS, assert_same_bits, assert_within_bound, normal
+
+EVERY_ORDER = (0.1, 0.25, 0.5, 0.999, 1, 1.001, 1.5, 2, 2.5, 3, 4, 5, 10, 50, 333.3, 1000, math.inf)
+
+# Narrow and wide points take different loops.
+WIDTHS = (3, 37)
+
+
+def check(x1, x2, p, grad=None, distances=None):
+    """Both directions keep the bound. Returns the distances and the gradient."""
+    result = gradkit.cdist(x1, x2, p)
+    assert_within_bound("cdist", result, x1, x2, p)
+    if grad is None:
+        grad = normal(result.shape, result.dtype, 9)
+    args = grad, x1, x2, result if distances is None else distances, p
+    gradient = gradkit.cdist_backward(*args)
+    assert_within_bound("cdist_backward", gradient, *args)
+    return result, gradient
+
+
+def of_size(powers_of_ten, shape, dtype, seed=0):
+    """Values of either sign, within a factor of two below the given powers of ten."""
+    random = np.random.default_rng(seed)
+    values = random.choice([-1, 1], shape) * random.uniform(0.5, 1, shape)
+    return (values * 10.0 ** np.asarray(powers_of_ten)).astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float64"])
+@pytest.mark.parametrize("p", EVERY_ORDER)
+class TestRange:
+    def test_every_scale_of_difference(self, p, dtype):
+        scales = np.linspace(-30, 30, 25)[:, None, None]
+        for width in WIDTHS:
+            check(
+                of_size(scales, (25, 2, width), dtype), of_size(scales, (25, 3, width), dtype, 1), p
+            )
+
+    def test_ordinary_and_extreme_pairs_side_by_side(self, p, dtype):
+        random = np.random.default_rng(0)
+        for width in WIDTHS:
+            scales1, scales2 = (random.choice([-30, -21, 0, 0, 19, 25], (n, 1)) for n in (9, 19))
+            check(of_size(scales1, (9, width), dtype), of_size(scales2, (19, width), dtype, 1), p)
+
+    def test_coordinates_of_very_different_sizes(self, p, dtype):
+        random = np.random.default_rng(0)
+        for width in WIDTHS:
+            scales = random.uniform(-30, -5, (60, 1)) + random.uniform(0, 35, (60, width))
+            check(of_size(scales, (60, width), dtype), np.zeros((1, width), dtype), p)
+
+    def test_tiny_and_huge_gradients(self, p, dtype):
+        """One term for each output, so that no larger term hides its error."""
+        random = np.random.default_rng(0)
+        for width in WIDTHS:
+            scales = (
+                random.uniform(-30, 20, (120, 1)) + random.uniform(0, 8, (120, width)) ** 3 / 64
+            )
+            grad = of_size(random.uniform(-37, 38, (120, 1)), (120, 1), dtype)
+            check(of_size(scales, (120, width), dtype), np.zeros((1, width), dtype), p, grad)
+
+    def test_the_given_distance_is_used(self, p, dtype):
+        random = np.random.default_rng(0)
+        reach = min(30, 60 / p)
+        for width in WIDTHS:
+            scales = random.uniform(-reach, reach, (60, 1))
+            grad = of_size(random.uniform(-30, 30, (60, 1)), (60, 1), dtype)
+            x1, x2 = of_size(0, (60, width), dtype), np.zeros((1, width), dtype)
+            check(x1, x2, p, grad, abs(of_size(scales, (60, 1), dtype)))
+
+
+@pytest.mark.parametrize("p", EVERY_ORDER)
+def test_float64_has_its_own_range(p):
+    scales = np.linspace(-290, 290, 21)[:, None, None]
+    grad = of_size(np.random.default_rng(0).uniform(-290, 290, (21, 2, 1)), (21, 2, 1), "float64")
+    for width in WIDTHS:
+        check(of_size(scales, (21, 2, width), "float64"), np.zeros((1, width)), p, grad)
+
+
+@pytest.mark.parametrize("p", EVERY_ORDER)
+def test_every_finite_float16(p):
+    scales = np.random.default_rng(0).uniform(-7.5, 4.8, (40, 1))
+    for width in WIDTHS:
+        check(
+            of_size(scales, (40, width), "float16"), of_size(scales, (40, width), "float16")[:5], p
+        )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("p", [0.5, 1, 2, 3])
+@pytest.mark.parametrize("width", [2, 16, 130])
+class TestCancellation:
+    @pytest.mark.parametrize("offset", [3, 30, 1e4])
+    def test_points_far_from_the_origin(self, dtype, p, width, offset):
+        check(normal((9, width), dtype) + offset, normal((40, width), dtype, 1) + offset, p)
+
+    def test_near_duplicates_among_ordinary_points(self, dtype, p, width):
+        x2 = normal((33, width), dtype)
+        gaps = np.geomspace(np.finfo(dtype).eps, 1, 33)[:, None]
+        x1 = (x2 + gaps * normal(x2.shape, "float64", 1)).astype(dtype)
+        check(x1, x2, p, np.eye(33, dtype=dtype))
+
+    def test_a_coordinate_in_which_points_hardly_differ(self, dtype, p, width):
+        x1, x2 = normal((9, width), dtype), normal((40, width), dtype, 1)
+        for x in (x1, x2):
+            x[:, 0] = 1 + x[:, 0] / 1000
+        check(x1, x2, p)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("p", ORDERS)
+class TestTable:
+    def test_a_point_is_at_exactly_zero_from_itself(self, p, dtype):
+        for width in WIDTHS:
+            x = normal((20, width), dtype, scale=10)
+            distances, gradient = check(x, x, p, np.eye(20, dtype=dtype))
+            assert not distances.diagonal().any()
+            assert not gradient.any()
+
+    def test_zeros_and_ties_on_a_lattice(self, p, dtype):
+        random = np.random.default_rng(0)
+        for width in WIDTHS:
+            x1, x2 = (random.integers(-1, 2, (n, width)).astype(dtype) for n in (7, 20))
+            check(x1, x2, p)
+
+    def test_a_given_distance_of_zero(self, p, dtype):
+        for width in WIDTHS:
+            x1, x2 = normal((5, width), dtype), normal((20, width), dtype, 1)
+            distances = gradkit.cdist(x1, x2, p)
+            distances[0], distances[:, ::3] = 0, -0.0
+            check(x1, x2, p, distances=distances)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("p", [*ORDERS, 50])
+def test_16_bit_points_with_float32_distances(p, dtype):
+    for width in WIDTHS:
+        x1, x2 = normal((2, 5, width), dtype), normal((20, width), dtype, 1)
+        distances = gradkit.cdist(x1, x2, p, out=np.empty((2, 5, 20), np.float32))
+        assert_same_bits(distances, gradkit.cdist(x1.astype("float32"), x2.astype("float32"), p))
+        check(x1, x2, p, distances=distances)
+
+
+@pytest.mark.parametrize("p", [1, 1.5, 2, 3, math.inf])
+@pytest.mark.parametrize(
+    ("dtype", "large"), [("float16", 6e4), ("float32", 3e38), ("float64", 1e308)]
+)
+def test_a_distance_too_large_is_infinite(p, dtype, large):
+    for width in WIDTHS:
+        x = np.full((1, width), large, dtype)
+        assert gradkit.cdist(x, -x, p) == math.inf
+
+
+def test_each_tie_gets_all_of_the_gradient():
+    x1, x2 = np.array([[2, -2, 1, 2]], np.float32), np.array([[0, 0, 0, 1e-9]], np.float32)
+    _, gradient = check(x1, x2, math.inf, np.full((1, 1), 3, np.float32))
+    assert gradient.tolist() == [[3, -3, 0, 3]]
+
+
+def test_a_distance_in_the_compute_type_is_taken_as_the_maximum():
+    x1, x2 = np.array([[3, -2, 1]], np.float16), np.zeros((1, 3), np.float16)
+    grad, two = np.ones((1, 1), np.float16), np.full((1, 1), 2, np.float32)
+    assert gradkit.cdist_backward(grad, x1, x2, two, math.inf).tolist() == [[0, -1, 0]]
+    assert gradkit.cdist_backward(grad, x1, x2, grad, math.inf).tolist() == [[1, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    ("p", "rounded"), [(1e-60, 0), (-0.0, 0), (1 + 1e-9, 1), (2 + 1e-9, 2), (1e60, math.inf)]
+)
+def test_p_is_rounded_to_the_compute_type(p, rounded):
+    x1, x2 = normal((5, 7)), normal((6, 7), seed=1)
+    assert_same_bits(check(x1, x2, p), check(x1, x2, rounded))
+
+
+def test_broadcasting_sums_over_the_batches_that_x1_lacks():
+    x1, x2, grad = normal((2, 1, 4, 5)), normal((3, 6, 5), seed=1), normal((2, 3, 4, 6), seed=2)
+    distances, gradient = check(x1, x2, 2, grad)
+    each = reference.cdist_backward(grad, np.broadcast_to(x1, (2, 3, 4, 5)), x2, distances)
+    np.testing.assert_allclose(gradient, each.sum(1, keepdims=True), atol=1e-5)
