@@ -121,18 +121,26 @@ def test_verdicts(options, measured, expected):
     assert verdict(Row("row", SwiGlu(1, 2), **options), measured) == expected
 
 
-def test_a_sweep_reports_its_worst_step(monkeypatch):
+def test_a_sweep_reports_its_worst_step_once_confirmed(monkeypatch):
+    """Every call takes as long, except that the first timing of b is disturbed."""
     series = {"a": SwiGlu(1, 2), "b": SwiGlu(1, 4), "c": SwiGlu(1, 20)}
-    monkeypatch.setattr(timing, "medians", lambda runs, rounds: dict.fromkeys(runs, 1e-9))
-    measured = figures.sweep(Row("row", SwiGlu(1, 2), series=series), Settings(1, (), 1))
+
+    def medians(runs, rounds):
+        return dict.fromkeys(runs, 1e-7 if list(runs) == ["b"] else 1e-9)
+
+    monkeypatch.setattr(timing, "medians", medians)
+    row, settings = Row("row", SwiGlu(1, 2), at_most=2, series=series), Settings(1, (), 1)
+    measured = figures.sweep(row, settings)
     assert measured["value"] == pytest.approx(5)
     assert measured["detail"].startswith("from b to c; 10.0x over all")
+    pair = replace(row, series={"plain": series["c"], "odd": series["b"]})
+    assert figures.variant(pair, settings)["value"] == pytest.approx(5)
 
 
 FIRST_OF_EACH_METHOD = {row.method: row for _, rows in SUITES.values() for row in rows[::-1]}
 
 
-@pytest.mark.parametrize("method", sorted(FIRST_OF_EACH_METHOD.keys() - {"sweep"}))
+@pytest.mark.parametrize("method", sorted(FIRST_OF_EACH_METHOD.keys() - {"sweep", "variant"}))
 def test_every_method_gives_a_figure(method, monkeypatch):
     monkeypatch.setattr(timing, "_turn", timing.seconds)
     row = FIRST_OF_EACH_METHOD[method]

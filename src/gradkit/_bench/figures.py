@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from gradkit._bench.tables import duration, figure
 
 _MIB = 1 << 20
 # A sweep has many points, and looks only for factors of two.
-_SWEEP_ROUNDS = 2
+_SWEEP_ROUNDS = 3
 _ACLNN_NAMES = {
     "grouped_bias_add_grad": "aclnnGroupedBiasAddGrad",
     "swiglu_grad": "aclnnSwiGluGrad",
@@ -85,25 +85,44 @@ def two_threads(row: Row, settings: Settings) -> Measurement:
         gradkit.set_num_threads(threads)
 
 
-def sweep(row: Row, settings: Settings) -> Measurement:
-    """The worst ratio of time per element between neighbouring points. With `out=`."""
-    rounds = min(settings.rounds, _SWEEP_ROUNDS)
-    picoseconds = {}
-    for label, problem in row.series.items():
-        (seconds,) = timing.medians({label: _with_out(problem)}, rounds).values()
-        picoseconds[label] = seconds * 1e12 / problem.elements()
+def _picoseconds_an_element(problems: Mapping[str, Problem], rounds: int) -> dict[str, float]:
+    runs = {label: _with_out(problem) for label, problem in problems.items()}
+    times = timing.medians(runs, rounds)
+    return {label: times[label] * 1e12 / problem.elements() for label, problem in problems.items()}
+
+
+def _points(picoseconds: dict[str, float]) -> str:
     points = ", ".join(f"{label}: {figure(time)}" for label, time in picoseconds.items())
-    if len(picoseconds) == 2:  # A variant, which may well be faster than its plain shape.
-        plain, variant = picoseconds.values()
-        return {"value": variant / plain, "unit": "x", "detail": f"ps an element, {points}"}
-    steps = {
-        f"{before} to {after}": max(first / second, second / first)
-        for (before, first), (after, second) in itertools.pairwise(picoseconds.items())
-    }
-    worst = max(steps, key=steps.__getitem__)
-    span = max(picoseconds.values()) / min(picoseconds.values())
-    detail = f"from {worst}; {figure(span)}x over all; ps an element at {points}"
-    return {"value": steps[worst], "unit": "x", "detail": detail}
+    return f"ps an element at {points}"
+
+
+def variant(row: Row, settings: Settings) -> Measurement:
+    """The time per element of a series' second point over its first's, with `out=`."""
+    picoseconds = _picoseconds_an_element(row.series, min(settings.rounds, _SWEEP_ROUNDS))
+    plain, other = picoseconds.values()
+    return {"value": other / plain, "unit": "x", "detail": _points(picoseconds)}
+
+
+def sweep(row: Row, settings: Settings) -> Measurement:
+    """The worst ratio of time per element between neighbouring points, with `out=`."""
+    picoseconds: dict[str, float] = {}
+    for label, problem in row.series.items():
+        picoseconds |= _picoseconds_an_element({label: problem}, 1)
+
+    def step(pair: Iterable[str]) -> float:
+        times = [picoseconds[label] for label in pair]
+        return max(times) / min(times)
+
+    # A whole series would not fit in memory, so only a suspected cliff's two sides are interleaved.
+    pairs = list(itertools.pairwise(picoseconds))
+    for pair in pairs:
+        if row.at_most is not None and step(pair) > row.at_most:
+            sides = {label: row.series[label] for label in pair}
+            picoseconds |= _picoseconds_an_element(sides, min(settings.rounds, _SWEEP_ROUNDS))
+    worst = max(pairs, key=step)
+    span = f"{figure(step(picoseconds))}x over all"
+    detail = f"from {' to '.join(worst)}; {span}; {_points(picoseconds)}"
+    return {"value": step(worst), "unit": "x", "detail": detail}
 
 
 def _status_bytes(field: str) -> int:

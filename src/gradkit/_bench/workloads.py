@@ -200,7 +200,7 @@ def _sweep(name: str, points: Iterable[Any], problem_at: Callable[[Any], Problem
 def _neighbours(name: str, plain: Problem, odd: Problem) -> list[Row]:
     def against_plain(label: str, variant: Problem, allowed: float) -> Row:
         series = {"plain": plain, label: variant}
-        return Row(f"{name}, {label}", variant, at_most=allowed, method="sweep", series=series)
+        return Row(f"{name}, {label}", variant, at_most=allowed, method="variant", series=series)
 
     return [
         against_plain("odd sizes", odd, 2),

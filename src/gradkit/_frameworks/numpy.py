@@ -22,6 +22,7 @@ def dtype_named(name: str) -> np.dtype[Any]:
 
     return np.dtype(ml_dtypes.bfloat16)
 
+
 # XLA takes over a host buffer without copying only at this alignment.
 _ALIGNMENT = 64
 
