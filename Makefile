@@ -43,7 +43,7 @@ test-slow: $(FULL)/.gradkit ## Run the tests that need much time or memory
 bench: $(FULL)/.gradkit ## Time gradkit against its peers; ARGS goes to `gradkit bench`
 	$(FULL)/bin/gradkit bench $(ARGS)
 
-# For a machine with no network and no compiler: nothing is installed or built. PYTHON brings torch,
+# For a machine with no network: nothing is installed or built. PYTHON brings torch,
 # triton and pytest, and the extension comes from src/ or from an earlier `make wheel`.
 gpu: export PYTHONPATH := $(CURDIR)/build/gpu
 gpu: ## Run the GPU tests and benchmark with PYTHON's packages; ARGS goes to `gradkit bench`

@@ -6,13 +6,13 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton_device import INTERPRETED
 
-# The float32 operations that a GPU only estimates, and PTX's limit on their relative error.
+# The float32 operations that a GPU only estimates, and their relative errors: 2 ulp or 1.
 # test_triton_compiler.py checks that the kernels use no other estimate.
 ESTIMATES = {
     "create_fdiv": 2.0**-22,
     "create_exp2": 2.0**-22,
     "create_sqrt": 2.0**-23,
-    "create_rsqrt": 2.0**-22.9,
+    "create_rsqrt": 2.0**-22,
 }
 LOG2_ABSOLUTE_ERROR = 2.0**-22
 
