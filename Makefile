@@ -12,8 +12,15 @@ SMALL := build/small
 FULL := build/full
 WHEEL := build/wheel
 PIP := -m pip --disable-pip-version-check --quiet
+TOOLS := PATH="$(CURDIR)/$(SMALL)/bin:$$PATH"
 
 export CXX
+export SKBUILD_BUILD_DIR := build/release
+export SKBUILD_CMAKE_DEFINE := GRADKIT_WERROR=$(WERROR)
+ifneq ($(shell command -v ccache),)
+export CMAKE_CXX_COMPILER_LAUNCHER := ccache
+export CCACHE_BASEDIR := $(CURDIR)
+endif
 # The installed package is what runs, and its dependencies are byte-compiled as they are imported.
 unexport PYTHONPATH PYTHONHOME PYTHONDONTWRITEBYTECODE
 
@@ -25,7 +32,7 @@ CXX_FILES = $(shell find $(wildcard csrc examples include tests) -name '*.cpp' -
 # Idle OpenMP threads would otherwise spin on the cores that the other test processes need.
 PYTEST := PATH="$(CURDIR)/$(FULL)/bin:$$PATH" OMP_WAIT_POLICY=passive $(FULL)/bin/python -m pytest
 
-.PHONY: help demo test test-slow bench gpu lint format wheel environment clean
+.PHONY: help demo test test-slow bench gpu lint format check-package wheel environment clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' $(MAKEFILE_LIST) | \
@@ -67,6 +74,9 @@ format: $(FULL)/.requirements ## Rewrite the sources in the project's style
 	$(FULL)/bin/ruff format
 	@$(FULL)/bin/clang-format -i $(CXX_FILES)
 
+check-package: $(SMALL)/.requirements ## Install from the sdist and from git, as a user would
+	@$(TOOLS) python scripts/check_package.py
+
 wheel: $(WHEEL)/.built ## Build a wheel for this machine in build/wheel
 
 environment: $(FULL)/.requirements ## Install the tests' dependencies in build/full
@@ -93,9 +103,7 @@ $(SMALL)/.requirements $(FULL)/.requirements: %/.requirements: %/pyvenv.cfg pypr
 $(WHEEL)/.built: $(SMALL)/.requirements $(SOURCES)
 	@echo "Building gradkit; the first build takes a few minutes"
 	@rm -rf $(WHEEL) && mkdir -p $(WHEEL) && touch $@.started
-	@PATH="$(CURDIR)/$(SMALL)/bin:$$PATH" $(SMALL)/bin/python $(PIP) wheel . --wheel-dir $(WHEEL) \
-	  --no-deps --no-build-isolation --config-settings build-dir=build/release \
-	  --config-settings cmake.define.GRADKIT_WERROR=$(WERROR)
+	@$(TOOLS) python $(PIP) wheel . --no-deps --no-build-isolation --wheel-dir $(WHEEL)
 	@mv $@.started $@
 
 $(SMALL)/.gradkit $(FULL)/.gradkit: %/.gradkit: %/.requirements $(WHEEL)/.built

@@ -22,7 +22,7 @@ set(isa_avx512 kAvx512 64 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -m
 
 if(GRADKIT_EMULATE_AVX512)
   # GCC's note on passing 64-byte vectors without AVX-512 concerns no call between builds.
-  set(isa_avx512 kAvx512 64 -mavx2 -mfma -mf16c -Wno-psabi -O1)
+  set(isa_avx512 kAvx512 64 -mavx2 -mfma -mf16c -Wno-psabi)
   set(header_avx512 "${PROJECT_SOURCE_DIR}/tests/native/emulated_avx512.h")
   set_source_files_properties(csrc/core/isa.cpp
                               PROPERTIES COMPILE_DEFINITIONS GRADKIT_EMULATE_AVX512)
@@ -35,7 +35,7 @@ foreach(isa IN LISTS GRADKIT_ISAS)
   if(NOT isa_${isa})
     message(FATAL_ERROR "GRADKIT_ISAS has '${isa}'; expected generic, avx2, avx512 or neon")
   endif()
-  set(flags ${isa_${isa}})
+  set(flags ${isa_${isa}} ${GRADKIT_FLAGS_${isa}})
   list(POP_FRONT flags enumerator vector_bytes)
   list(APPEND enumerators "Isa::${enumerator}")
   if(NOT header_${isa})

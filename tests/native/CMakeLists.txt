@@ -2,7 +2,11 @@
 
 add_executable(kernel_hashes cases.cpp evaluate.cpp main.cpp placed.cpp values.cpp)
 target_link_libraries(kernel_hashes PRIVATE gradkit_core)
-target_compile_options(kernel_hashes PRIVATE -O1)
+# The sanitizers are there for the library. Instrumented, making the cases would take most of the time.
+target_compile_options(kernel_hashes PRIVATE -O1 -fno-sanitize=all)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=address")
+  target_compile_definitions(kernel_hashes PRIVATE GRADKIT_UNDER_ASAN)
+endif()
 
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=thread")
   add_library(openmp_on_threads SHARED openmp_on_threads.cpp)

@@ -1,7 +1,8 @@
-// kernel_hashes ISA [OPERATOR [CASE]]
+// kernel_hashes ISA[-plain] [OPERATOR [CASE]]
 //
 // Runs every operator over seeded cases and prints a hash of each one's outputs, for comparing
-// builds. Fails if a case's bits change with its layout or threads, or if it writes out of bounds.
+// builds. Layouts and thread counts are random, or with -plain contiguous and one; the hashes
+// must not tell them apart. A write out of bounds is a failure.
 #include <cstdlib>
 #include <iomanip>
 #include <iostream>
@@ -28,7 +29,7 @@ void describe(std::ostream& line, const Case& test) {
   line << " integers " << test.integers << " real " << test.real;
 }
 
-bool run_case(const Operator& op, int index) {
+bool run_case(const Operator& op, int index, bool plain) {
   uint64_t seed = static_cast<uint64_t>(index);
   for (char letter : std::string_view(op.name)) seed = mix(seed, static_cast<uint64_t>(letter));
   Random random(seed);
@@ -39,10 +40,8 @@ bool run_case(const Operator& op, int index) {
     describe(line, test);
     // Printed first, so that a crash leaves its case as the last line.
     std::cout << line.str() << std::flush;
-    const uint64_t hash = hash_of(evaluate_plainly(op, test));
-    if (hash_of(evaluate_awkwardly(op, test, random)) != hash) {
-      throw std::runtime_error("the bits depend on the layout, the threads or unwritten memory");
-    }
+    const uint64_t hash =
+        hash_of(plain ? evaluate_plainly(op, test) : evaluate_awkwardly(op, test, random));
     std::cout << ": " << std::hex << std::setw(16) << std::setfill('0') << hash << '\n';
     return true;
   } catch (const std::exception& error) {
@@ -58,13 +57,15 @@ bool run_case(const Operator& op, int index) {
 int main(int argc, char** argv) {
   using namespace gradkit;
   if (argc < 2) {
-    std::cerr << "usage: kernel_hashes ISA [OPERATOR [CASE]], with an ISA from:";
+    std::cerr << "usage: kernel_hashes ISA[-plain] [OPERATOR [CASE]], with an ISA from:";
     for (Isa isa : available_isas()) std::cerr << ' ' << isa_name(isa);
     std::cerr << '\n';
     return EXIT_FAILURE;
   }
+  const std::string_view mode = argv[1];
+  const bool plain = mode.ends_with("-plain");
   try {
-    select_isa(argv[1]);
+    select_isa(plain ? mode.substr(0, mode.rfind('-')) : mode);
   } catch (const Refusal& refusal) {
     std::cerr << refusal.what() << '\n';
     return EXIT_FAILURE;
@@ -75,7 +76,7 @@ int main(int argc, char** argv) {
     for (int index = 0; index < testing::case_count(); ++index) {
       if (argc > 3 && std::atoi(argv[3]) != index) continue;
       ++ran;
-      failed += !testing::run_case(*op, index);
+      failed += !testing::run_case(*op, index, plain);
     }
   }
   if (ran == 0) std::cerr << "no case matches\n";

@@ -11,7 +11,7 @@ namespace gradkit::testing {
 namespace {
 
 // A margin shows stray writes. AddressSanitizer shows stray reads too, but only without one.
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(GRADKIT_UNDER_ASAN)
 constexpr int64_t kMarginBytes = 0;
 #else
 constexpr int64_t kMarginBytes = 4 * kLineBytes;
