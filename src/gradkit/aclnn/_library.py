@@ -91,10 +91,10 @@ def returns_status(
             except Failure as failure:
                 status, _recent.message = failure.status, str(failure)
             except (TypeError, ValueError) as error:
-                # A refusal starts with the function's name. A wrong argument count is not one.
-                if not str(error).startswith(f"{function.__name__}: "):
-                    raise
-                status, _recent.message = invalid, str(error)
+                if error.__traceback__ and not error.__traceback__.tb_next:
+                    raise  # The arguments did not fit the signature, so the body never started.
+                prefix = f"{function.__name__}: "
+                status, _recent.message = invalid, prefix + str(error).removeprefix(prefix)
             return cast(_Result, (status, *failed_results) if failed_results else status)
 
         return entrance
