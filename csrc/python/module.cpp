@@ -200,6 +200,7 @@ NB_MODULE(_native, module) {
     return raising_as(function, [&] { return view_capsule(capsule, {name}); });
   });
 
+  module.def("address_of", address_of);
   module.def("describe_capsule", [](nb::object capsule, const char* function, const char* name) {
     return raising_as(function, [&] { return describe_capsule(capsule, {name}); });
   });

@@ -176,6 +176,11 @@ nb::object view_capsule(nb::object capsule, const Parameter& parameter) {
   return array;
 }
 
+uintptr_t address_of(nb::handle array) {
+  if (!PyArray_Check(array.ptr())) throw nb::type_error("address_of: expected a NumPy array");
+  return reinterpret_cast<uintptr_t>(PyArray_DATA(reinterpret_cast<PyArrayObject*>(array.ptr())));
+}
+
 nb::tuple describe_capsule(nb::object capsule, const Parameter& parameter) {
   const auto [tensor, operand] = open_capsule(std::move(capsule), parameter);
   if (!operand.on_cpu) refuse_device(parameter.name);

@@ -30,6 +30,9 @@ void check_readable(const Operand& operand, const TensorMeta& meta);
 // A read-only NumPy array over the floating CPU tensor in `capsule`.
 nb::object view_capsule(nb::object capsule, const Parameter& parameter);
 
+// The address of a NumPy array's first element.
+uintptr_t address_of(nb::handle array);
+
 // The address and layout of the CPU tensor in `capsule`, whatever its dtype.
 nb::tuple describe_capsule(nb::object capsule, const Parameter& parameter);
 

@@ -63,6 +63,9 @@ MAX_THREADS: int
 def view_capsule(capsule: Any, function: str, name: str, /) -> NDArray[Any]:
     """A read-only array over a DLPack capsule's floating tensor. The names are for errors."""
 
+def address_of(array: NDArray[Any], /) -> int:
+    """`array.ctypes.data`, many times faster."""
+
 def describe_capsule(
     capsule: Any, function: str, name: str, /
 ) -> tuple[int, str, int, list[int], list[int] | None, bool]:

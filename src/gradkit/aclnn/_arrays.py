@@ -1,10 +1,10 @@
 """Arrays as the C library sees them: an address and a layout."""
 
-import contextlib
 import ctypes
 import dataclasses
 import functools
 import math
+import struct
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -28,6 +28,7 @@ _DATA_TYPES = {
 }
 # ND with strides in bytes: see csrc/acl/descriptors.cpp.
 _BYTE_STRIDES_FORMAT = 0x6E756D70
+_NO_OFFSET = ctypes.c_int64(0)
 _INT64_MAX = 2**63 - 1
 
 
@@ -51,7 +52,7 @@ class View:
     def require_in_place(self, function: str) -> None:
         """Refuse an array that has been resized in place, which frees its old memory."""
         if isinstance(self.operand, np.ndarray):
-            address = self.operand.ctypes.data
+            address = _native.address_of(self.operand)
             moved = self.operand.nbytes != math.prod(self.shape) * self.item_size
         elif hasattr(self.operand, "data_ptr"):
             address, moved = self.operand.data_ptr(), False
@@ -81,7 +82,7 @@ def view_of(function: str, name: str, array: Array, *, written: bool = False) ->
     if isinstance(operand, np.ndarray):
         owner, writable = operand, operand.flags.writeable
         address, dtype, item_size = (
-            operand.ctypes.data,
+            _native.address_of(operand),
             _dtype_name(operand.dtype),
             operand.itemsize,
         )
@@ -131,41 +132,27 @@ def _is_contiguous(view: View) -> bool:
     )
 
 
-def _int64s(values: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
-    return (ctypes.c_int64 * len(values))(*values)
+def _int64s(values: Sequence[int]) -> bytes:
+    return struct.pack(f"{len(values)}q", *values)
 
 
-def _scoped(handle: int | None, destroy: Any, scope: contextlib.ExitStack) -> ctypes.c_void_p:
+def _created(handle: int | None) -> ctypes.c_void_p:
     if handle is None:
         raise native_failure(ACLNN_ERR_PARAM_INVALID)
-    pointer = ctypes.c_void_p(handle)
-    scope.callback(destroy, pointer)
-    return pointer
+    return ctypes.c_void_p(handle)
 
 
-def create_tensor(function: str, view: View, scope: contextlib.ExitStack) -> ctypes.c_void_p:
-    """An aclTensor that is destroyed with `scope`."""
+def create_tensor(function: str, view: View) -> ctypes.c_void_p:
     if view.dtype not in _DATA_TYPES:
         raise TypeError(
             f"{function}: {view.name} has dtype {view.dtype}; expected float32, float16 or "
             "bfloat16, or for a group index int32 or int64"
         )
     shape, rank = _int64s(view.shape), ctypes.c_uint64(len(view.shape))
-    handle = library.aclCreateTensor(
-        shape,
-        rank,
-        _DATA_TYPES[view.dtype],
-        _int64s(view.strides) if view.strides else None,
-        ctypes.c_int64(0),
-        _BYTE_STRIDES_FORMAT,
-        shape,
-        rank,
-        ctypes.c_void_p(view.address),
-    )
-    return _scoped(handle, library.aclDestroyTensor, scope)
+    strides = _int64s(view.strides) if view.strides else None
+    layout = shape, rank, _DATA_TYPES[view.dtype], strides, _NO_OFFSET, _BYTE_STRIDES_FORMAT
+    return _created(library.aclCreateTensor(*layout, shape, rank, ctypes.c_void_p(view.address)))
 
 
-def create_int_array(values: Sequence[int], scope: contextlib.ExitStack) -> ctypes.c_void_p:
-    """An aclIntArray that is destroyed with `scope`."""
-    handle = library.aclCreateIntArray(_int64s(values), ctypes.c_uint64(len(values)))
-    return _scoped(handle, library.aclDestroyIntArray, scope)
+def create_int_array(values: Sequence[int]) -> ctypes.c_void_p:
+    return _created(library.aclCreateIntArray(_int64s(values), ctypes.c_uint64(len(values))))

@@ -1,8 +1,6 @@
 """The two phases, for any operator."""
 
-import contextlib
 import ctypes
-from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 from gradkit import _native
@@ -42,22 +40,28 @@ class aclOpExecutor(Handle):
         self._workspace_size = workspace_size
         self._repeatable = False
 
+    def __del__(self) -> None:
+        # It has views until it is released.
+        if self._views:
+            self._destroy(self._pointer)
+
 
 # The status, the workspace's size in bytes and the executor.
 Planned: TypeAlias = tuple[int, int, aclOpExecutor | None]
 
 
-@contextlib.contextmanager
-def _gradkit_thread_count() -> Iterator[None]:
-    """The library plans for OpenMP's thread count, which `set_num_threads` overrides."""
+def _plan(function: str, arguments: list[object], views: list[View]) -> Planned:
+    size, pointer = ctypes.c_uint64(), ctypes.c_void_p()
+    # The library plans for OpenMP's thread count, which `set_num_threads` overrides.
     wanted, before = _native.thread_count(), library.omp_get_max_threads()
     try:
         if wanted != before:
             library.omp_set_num_threads(wanted)
-        yield
+        call(function, *arguments, ctypes.byref(size), ctypes.byref(pointer))
     finally:
         if wanted != before:
             library.omp_set_num_threads(before)
+    return ACLNN_SUCCESS, size.value, aclOpExecutor(pointer, views, size.value)
 
 
 def first_phase(operator: str, **arguments: Any) -> Planned:
@@ -71,24 +75,27 @@ def first_phase(operator: str, **arguments: Any) -> Planned:
 
     views: list[View] = []
     converted: list[object] = []
-    size, pointer = ctypes.c_uint64(), ctypes.c_void_p()
-    with contextlib.ExitStack() as scope, _gradkit_thread_count():
+    to_destroy = []
+    try:
         for name, value in arguments.items():
             if name in _INTEGERS:
-                converted.append(ctypes.c_int64(integer(function, name, value)))
+                value = ctypes.c_int64(integer(function, name, value))
             elif name == _REAL:
-                converted.append(ctypes.c_float(norm_order(function, value)))
+                value = ctypes.c_float(norm_order(function, value))
             elif name == _INT_ARRAY:
-                converted.append(create_int_array(integers(function, name, value), scope))
-            elif value is None:
-                converted.append(None)
-            else:
+                value = create_int_array(integers(function, name, value))
+                to_destroy.append((library.aclDestroyIntArray, value))
+            elif value is not None:
                 if name == _OPTIONAL and isinstance(value, (list, tuple, range)):
                     value = listed_group_idx(function, value)
                 views.append(view_of(function, name, value, written=name in _OUTPUTS))
-                converted.append(create_tensor(function, views[-1], scope))
-        call(function, *converted, ctypes.byref(size), ctypes.byref(pointer))
-    return ACLNN_SUCCESS, size.value, aclOpExecutor(pointer, views, size.value)
+                value = create_tensor(function, views[-1])
+                to_destroy.append((library.aclDestroyTensor, value))
+            converted.append(value)
+        return _plan(function, converted, views)
+    finally:
+        for destroy, handle in to_destroy:
+            destroy(handle)
 
 
 def second_phase(

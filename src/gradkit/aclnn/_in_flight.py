@@ -6,11 +6,10 @@ queue is atomic, and one that another thread has already taken is harmless.
 """
 
 import collections
-import contextlib
 import ctypes
 import dataclasses
 
-from gradkit.aclnn._library import call, library
+from gradkit.aclnn._library import call, library, native_failure, waiting_library
 
 _NOT_READY = 0
 
@@ -32,21 +31,21 @@ def launch(
     function: str, arguments: tuple[object, ...], stream: ctypes.c_void_p, arrays: object
 ) -> None:
     """Call a C function that queues work on `stream`, and hold `arrays` until that is done."""
+    release_finished()
     work = _Work(ctypes.c_void_p(), arrays)
-    call("aclrtCreateEvent", ctypes.byref(work.event))
+    if status := library.aclrtCreateEvent(ctypes.byref(work.event)):
+        raise native_failure(status)
     # KeyboardInterrupt can follow any call, and by then the work may be queued.
     try:
         call(function, *arguments, stream)
     finally:
         try:
             # Refused only for a destroyed stream, which has no work left.
-            refused = library.aclrtRecordEvent(work.event, stream)
+            refused = waiting_library.aclrtRecordEvent(work.event, stream)
         finally:
             _queues.setdefault(stream.value, collections.deque()).append(work)
         if refused:
             forget_stream(stream)
-        else:
-            release_finished()
 
 
 def _is_finished(work: _Work) -> bool:
@@ -56,16 +55,18 @@ def _is_finished(work: _Work) -> bool:
 
 
 def _release(queue: collections.deque[_Work]) -> None:
-    # Either error means that another thread has got there first, and carries on from there.
-    with contextlib.suppress(IndexError, ValueError):
+    try:
         while queue and _is_finished(work := queue[0]):
             queue.remove(work)
             library.aclrtDestroyEvent(work.event)
+    except (IndexError, ValueError):
+        pass  # Another thread has got there first, and carries on from there.
 
 
 def release_finished() -> None:
     for queue in _queues.copy().values():
-        _release(queue)
+        if queue:
+            _release(queue)
 
 
 def forget_stream(stream: ctypes.c_void_p) -> None:
@@ -79,5 +80,5 @@ def wait_for_all() -> None:
     """Unlike aclrtSynchronizeDevice, leave each failure for its stream to report."""
     for queue in _queues.copy().values():
         for work in queue.copy():
-            library.aclrtSynchronizeEvent(work.event)
+            waiting_library.aclrtSynchronizeEvent(work.event)
     release_finished()

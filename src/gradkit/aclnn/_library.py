@@ -4,7 +4,7 @@ import ctypes
 import functools
 import threading
 from collections.abc import Callable
-from typing import Any, ClassVar, Final, ParamSpec, TypeVar, cast
+from typing import Any, Final, ParamSpec, TypeVar, cast
 
 from gradkit._arguments import wrong_kind
 from gradkit._installed import ACL_LIBRARY
@@ -18,8 +18,10 @@ ACLNN_ERR_PARAM_NULLPTR: Final = 161001
 ACLNN_ERR_PARAM_INVALID: Final = 161002
 ACLNN_ERR_INNER_TILING_ERROR: Final = 561002
 
-# No function has argtypes: every argument but a C int is passed as a ctypes object.
-library = ctypes.CDLL(str(ACL_LIBRARY))
+# No function has argtypes: every argument but a C int is passed as a ctypes object. Calls through
+# `library` keep the GIL, so any call that may wait for a stream goes through `waiting_library`.
+library = ctypes.PyDLL(str(ACL_LIBRARY))
+waiting_library = ctypes.CDLL(str(ACL_LIBRARY))
 library.aclGetRecentErrMsg.restype = ctypes.c_char_p
 library.aclCreateTensor.restype = ctypes.c_void_p
 library.aclCreateIntArray.restype = ctypes.c_void_p
@@ -40,7 +42,6 @@ class Handle:
     """One of the library's handles. The library knows whether it is still live."""
 
     __slots__ = ("_pointer",)
-    _destroy: ClassVar[Any] = None
 
     def __init__(self, pointer: ctypes.c_void_p) -> None:
         self._pointer = pointer
@@ -50,10 +51,6 @@ class Handle:
 
     def __reduce__(self) -> Any:
         raise TypeError(f"{self!r} is a handle, which cannot be copied or pickled")
-
-    def __del__(self) -> None:
-        if self._destroy is not None:
-            self._destroy(self._pointer)
 
 
 def pointer_of(function: str, name: str, handle: object, kind: type[Handle]) -> ctypes.c_void_p:
@@ -70,7 +67,7 @@ def native_failure(status: int) -> Failure:
 
 def call(function: str, *arguments: Any) -> int:
     """Call the C function of this name, and raise unless it succeeds."""
-    if status := getattr(library, function)(*arguments):
+    if status := getattr(waiting_library, function)(*arguments):
         raise native_failure(status)
     return ACL_SUCCESS
 

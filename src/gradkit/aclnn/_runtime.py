@@ -31,6 +31,9 @@ class aclrtEvent(Handle):
     __slots__ = ()
     _destroy = library.aclrtDestroyEvent
 
+    def __del__(self) -> None:
+        self._destroy(self._pointer)
+
 
 def stream_pointer(function: str, stream: aclrtStream | None) -> ctypes.c_void_p:
     return pointer_of(function, "stream", stream, aclrtStream)
