@@ -16,6 +16,7 @@ from support import (
     cases,
     normal,
     relayout,
+    to_jax,
     to_torch,
     typical_case,
     using_threads,
@@ -79,6 +80,12 @@ def test_strided_tensors_mixed_with_arrays():
     out = to_torch(ones(5, 12))[:, ::2]
     compute("SwiGluGrad", y_grad, to_torch(x).T, 1, out)
     assert_same_bits(out, gradkit.swiglu_grad(y_grad, x.T))
+
+
+def test_jax_arrays_are_inputs_only():
+    x = normal((3, 8))
+    assert_same_bits(compute("SwiGlu", to_jax(x), 1, ones(3, 4)), gradkit.swiglu(x))
+    assert_failed(plan("SwiGlu", x, 1, to_jax(ones(3, 4))), INVALID, "immutable")
 
 
 @pytest.mark.parametrize("threads", [1, 3])
