@@ -57,7 +57,17 @@ def draw(report: Report, path: Path) -> None:
     axes.spines[:].set_visible(False)
     axes.grid(axis="x", color=_GRID)
     axes.axvline(1, color=_MUTED, linewidth=1)
-    axes.set_title("gradkit's speed against the fastest peer", loc="left", weight="bold")
+    axes.set_title("gradkit's speed over the fastest peer's", loc="left", weight="bold")
+    axes.annotate(
+        "fastest peer",
+        (1, 1),
+        xycoords="axes fraction",
+        xytext=(6, 6),
+        textcoords="offset points",
+        fontsize=9,
+        color=_MUTED,
+        weight="bold",
+    )
     axes.set_xlabel(_caption(report["setup"]), fontsize=8.5, color=_MUTED)
     chart.savefig(path, dpi=150)
 

@@ -16,8 +16,8 @@ from gradkit._frameworks.numpy import dtype_named
 
 _aten = torch.ops.aten
 
-# A spelling's name, and its function and tensors. A name starts with "compiled" if it is to be
-# compiled, and with "aten::" if it is PyTorch's own kernel for the very same operator.
+# A spelling's name, and its function and tensors. A name starts with "torch.compile" if it is
+# to be compiled, and with "aten::" if it is PyTorch's own kernel for the very same operator.
 _Spellings: TypeAlias = dict[str, tuple[Any, ...]]
 
 
@@ -39,7 +39,7 @@ def peers(call: Call, *, compiled: bool, device: str = "cpu") -> dict[str, Calla
             *tensors,
         )
         for name, (function, *tensors) in spellings.items()
-        if name.startswith("compiled") == compiled
+        if name.startswith("torch.compile") == compiled
     }
 
 
@@ -63,18 +63,18 @@ def _counts_and_owners(ends: Tensor) -> tuple[Tensor, Tensor]:
 def _grouped_bias_add(x: Tensor, bias: Tensor, ends: Tensor | None = None) -> _Spellings:
     if ends is None:
         dense = (lambda x, bias: x + bias[:, None], x, bias)
-        return {"eager add": dense, "compiled": dense}
+        return {"eager add": dense, "torch.compile": dense}
     _, owners = _counts_and_owners(ends)
     return {
         "eager index_select": (lambda: bias.index_select(0, owners).add_(x),),
-        "compiled": (lambda x, bias, owners: x + bias[owners], x, bias, owners),
+        "torch.compile": (lambda x, bias, owners: x + bias[owners], x, bias, owners),
     }
 
 
 def _grouped_bias_add_grad(grad: Tensor, ends: Tensor | None = None) -> _Spellings:
     if ends is None:
         dense = (lambda grad: grad.sum(1), grad)
-        return {"eager sum": dense, "compiled": dense}
+        return {"eager sum": dense, "torch.compile": dense}
     counts, owners = _counts_and_owners(ends)
     sizes, shape = counts.tolist(), (len(ends), grad.shape[1])
 
@@ -91,7 +91,7 @@ def _grouped_bias_add_grad(grad: Tensor, ends: Tensor | None = None) -> _Spellin
         "eager index_add_": (index_add, grad, owners),
         "eager split + sum": (split_sum,),
         "eager segment_reduce": (segment_reduce,),
-        "compiled": (index_add, grad, owners),
+        "torch.compile": (index_add, grad, owners),
     }
 
 
@@ -100,7 +100,7 @@ def _swiglu(x: Tensor, dim: int) -> _Spellings:
         gate, up = x.chunk(2, dim)
         return torch.nn.functional.silu(gate).mul_(up)
 
-    return {"eager": (eager,), "compiled": (_widened(partial(formulas.swiglu, torch)), x)}
+    return {"eager": (eager,), "torch.compile": (_widened(partial(formulas.swiglu, torch)), x)}
 
 
 def _swiglu_grad(y_grad: Tensor, x: Tensor, dim: int) -> _Spellings:
@@ -116,7 +116,7 @@ def _swiglu_grad(y_grad: Tensor, x: Tensor, dim: int) -> _Spellings:
         halves = formulas.swiglu_halves_grad(torch, y_grad.float(), x.float())
         return torch.cat([half.to(x.dtype) for half in halves], dim)
 
-    return {"eager": (eager,), "compiled": (formula, y_grad, x)}
+    return {"eager": (eager,), "torch.compile": (formula, y_grad, x)}
 
 
 def _unfold_grad(
@@ -136,14 +136,14 @@ def _unfold_grad(
     return {
         "aten::unfold_backward": (builtin, grad),
         "eager overlap-add": (overlap_add,),
-        "compiled": (builtin, grad),
+        "torch.compile": (builtin, grad),
     }
 
 
 def _cdist(x1: Tensor, x2: Tensor, p: float) -> _Spellings:
     spellings = {
         "aten::cdist": (_widened(partial(torch.cdist, p=p)), x1, x2),
-        "compiled": (_widened(partial(formulas.cdist, torch, p=p)), x1, x2),
+        "torch.compile": (_widened(partial(formulas.cdist, torch, p=p)), x1, x2),
     }
     if p == 2:
         direct = partial(torch.cdist, compute_mode="donot_use_mm_for_euclid_dist")
@@ -165,11 +165,11 @@ def _cdist_backward(
 
     functions: dict[str, Callable[..., Any]] = {
         "aten::_cdist_backward": builtin,
-        "compiled": partial(formulas.cdist_backward, torch, p=p),
+        "torch.compile": partial(formulas.cdist_backward, torch, p=p),
     }
     if p == 2:
         functions["eager matmul form"] = by_matmul
-        functions["compiled matmul form"] = partial(formulas.cdist_backward_by_matmul, torch)
+        functions["torch.compile matmul form"] = partial(formulas.cdist_backward_by_matmul, torch)
     return {name: (_widened(f), grad, x1, x2, distances) for name, f in functions.items()}
 
 
