@@ -50,8 +50,8 @@ test-slow: $(FULL)/.gradkit ## Run the tests that need much time or memory
 bench: $(FULL)/.gradkit ## Time gradkit against its peers; ARGS goes to `gradkit bench`
 	$(FULL)/bin/gradkit bench $(ARGS)
 
-# For a machine with no network: nothing is installed or built. PYTHON brings torch,
-# triton and pytest, and the extension comes from src/ or from an earlier `make wheel`.
+# For a machine with no network: nothing is installed or built. PYTHON brings torch, triton and
+# pytest, and the extension comes from src/ or from an earlier `make wheel`.
 gpu: export PYTHONPATH := $(CURDIR)/build/gpu
 gpu: ## Run the GPU tests and benchmark with PYTHON's packages; ARGS goes to `gradkit bench`
 	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch sees no GPU")'

@@ -74,7 +74,8 @@ def start(
     elif name in _WITH_GROUPS:
         *values, group_idx = operands
         counts, padded = integers
-        rows, biases, *_ = *values, *results
+        # The forward's second tensor and the backward's result both have a row for each group.
+        rows, biases = [*values, *results][:2]
         ends = ends_on_device(operator, group_idx, rows, len(biases), counts, padded)
         _WITH_GROUPS[name](*values, ends, *results, padded)
     else:

@@ -51,7 +51,7 @@ def silu_mul_grad(
 def _map(kernel: triton.JITFunction, *tensors: torch.Tensor) -> None:
     if tensors[0].numel() == 0:
         return
-    columns, sizes, *strides = _plan(tensors[0].shape, *(tensor.stride() for tensor in tensors))
+    columns, (sizes, *strides) = _plan(tensors[0].shape, *(tensor.stride() for tensor in tensors))
     height, rows = math.prod(sizes[1:]), _TILE // columns
     launch(
         kernel,
@@ -63,22 +63,21 @@ def _map(kernel: triton.JITFunction, *tensors: torch.Tensor) -> None:
 
 
 @functools.lru_cache(maxsize=1024)
-def _plan(shape: Ints, *strides: Ints) -> tuple[int, *tuple[Ints, ...]]:
-    """The tile's width, the sizes and each tensor's strides. Axis 0 is columns, and the rest rows.
+def _plan(shape: Ints, *strides: Ints) -> tuple[int, tuple[Ints, ...]]:
+    """The tile's width, and the sizes and strides, in which axis 0 is columns and the rest rows.
 
     Columns follow the first tensor's memory. If another's runs a different way, rows follow that.
     """
     order = sorted(range(len(shape)), key=lambda axis: -strides[0][axis])
-    folded = fold(pick(shape, order), *(pick(steps, order) for steps in strides))
-    sizes, *folded_strides = folded
+    sizes, *folded = fold(pick(shape, order), *(pick(steps, order) for steps in strides))
     if len(sizes) == 1:
-        return block_for(sizes[0], _TILE), (*sizes, 1), *((*steps, 0) for steps in folded_strides)
-    for steps in folded_strides:
+        sizes, folded = (*sizes, 1), [(*steps, 0) for steps in folded]
+    for steps in folded:
         if steps[0] > 1 and 1 in steps:
             across = steps.index(1)
             order = [0, across, *(axis for axis in range(1, len(sizes)) if axis != across)]
-            return block_for(sizes[0], WARP), *(pick(values, order) for values in folded)
-    return block_for(sizes[0], _TILE), *folded
+            return block_for(sizes[0], WARP), tuple(pick(axes, order) for axes in (sizes, *folded))
+    return block_for(sizes[0], _TILE), (sizes, *folded)
 
 
 @triton.jit
