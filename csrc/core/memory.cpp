@@ -35,6 +35,17 @@ void advise_huge_pages([[maybe_unused]] void* data, int64_t bytes) {
 #endif
 }
 
+bool is_untouched([[maybe_unused]] const void* address) {
+#ifdef __linux__
+  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
+  const auto start = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) / page * page);
+  unsigned char resident;
+  return mincore(start, 1, &resident) == 0 && (resident & 1) == 0;
+#else
+  return false;
+#endif
+}
+
 ScratchBuffer::ScratchBuffer(int64_t bytes) {
   if (bytes == 0) return;
   // The buffer leaves `kept` while in use: a signal handler may start another call on this thread.

@@ -9,6 +9,9 @@ namespace gradkit {
 // several times the kernel that fills it.
 void advise_huge_pages(void* data, int64_t bytes);
 
+// Whether the page at `address` has yet to be faulted in. False where that is not known.
+bool is_untouched(const void* address);
+
 // Scratch for one run. Each thread keeps its last modest buffer, so that repeated calls neither
 // allocate nor fault. Refuses with kMemory.
 class ScratchBuffer {

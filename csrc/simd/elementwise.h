@@ -1,83 +1,70 @@
-// The loop driver for elementwise kernels. It owns tails, conversion and strides.
+// The loop driver for elementwise kernels. It cuts a call into tasks and blocks; block_mapper.h
+// owns strides, and map_rows.h owns conversion and tails, and says what a Formula is.
 #pragma once
 
-#include "core/elementwise.h"
-#include "simd/pack.h"
-#include "simd/storage.h"
+#include "simd/block_mapper.h"
 
 namespace gradkit::GRADKIT_ISA {
 
-// Each vector's inputs are all read before its outputs are written, so an output may be an input.
-template <class Formula, class S>
-void map_row(std::byte* const* operands, int64_t count) {
-  using V = Vec<Compute<S>>;
-  constexpr int kWidth = kLanes<Compute<S>>;
-  std::byte* at[Formula::kInputs + Formula::kOutputs];
-  unroll<Formula::kInputs + Formula::kOutputs>([&](auto i) { at[i] = operands[i]; });
-  V in[Formula::kInputs], out[Formula::kOutputs];
-  int64_t done = 0;
-  for (; done + kWidth <= count; done += kWidth) {
-    unroll<Formula::kInputs>(
-        [&](auto i) GRADKIT_INLINE_LAMBDA { in[i] = load<S>(at[i] + done * kItemBytes<S>); });
-    Formula::apply(in, out);
-    unroll<Formula::kOutputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      store<S>(at[Formula::kInputs + i] + done * kItemBytes<S>, out[i]);
-    });
-  }
-  if (done == count) return;
-  unroll<Formula::kInputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
-    in[i] = load_first<S>(at[i] + done * kItemBytes<S>, count - done);
-  });
-  Formula::apply(in, out);
-  unroll<Formula::kOutputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
-    store_first<S>(at[Formula::kInputs + i] + done * kItemBytes<S>, out[i], count - done);
-  });
+// The part of a plane that one task takes.
+struct TaskArea {
+  int64_t first_row, end_row;
+  int64_t first_column, end_column;
+};
+
+GRADKIT_INLINE int64_t tasks_per_plane(const Tiling& tiling) {
+  return ceil_div(tiling.rows.size, tiling.task_rows) *
+         ceil_div(tiling.columns.size, tiling.task_columns);
 }
 
-// Formula has kInputs, kOutputs and apply(inputs, outputs) on arrays of vectors.
+GRADKIT_INLINE TaskArea task_area(const Tiling& tiling, int64_t task) {
+  const int64_t across = ceil_div(tiling.columns.size, tiling.task_columns);
+  const int64_t row = task / across * tiling.task_rows;
+  const int64_t column = task % across * tiling.task_columns;
+  return {row, lesser(row + tiling.task_rows, tiling.rows.size), column,
+          lesser(column + tiling.task_columns, tiling.columns.size)};
+}
+
+template <class Formula, class S>
+void map_task(const ElementwiseLoop& loop, const Launch& launch, Streaming streaming,
+              int64_t first_plane, const TaskArea& area, const Worker& worker) {
+  const Tiling& tiling = loop.tiling;
+  BlockMapper<Formula, S> mapper(
+      tiling, streaming, launch.scratch + loop.scratch + worker.index() * tiling.thread_bytes);
+  const int64_t block_rows = mapper.unbounded() ? tiling.task_rows : tiling.block_rows;
+  const int64_t block_columns = mapper.unbounded() ? tiling.task_columns : tiling.block_columns;
+  const int64_t end_plane = lesser(first_plane + loop.task_planes, loop.planes.count());
+  for (int64_t plane = first_plane; plane < end_plane; ++plane) {
+    const Offsets offsets = loop.planes.offsets_at(plane);
+    for (int64_t row = area.first_row; row < area.end_row; row += block_rows) {
+      for (int64_t column = area.first_column; column < area.end_column; column += block_columns) {
+        Places places{{}, tiling.rows.strides, tiling.prefetch_bytes};
+        unroll<Formula::kInputs + Formula::kOutputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
+          const OperandSource source = loop.sources[i];
+          std::byte* tensor = i < Formula::kInputs
+                                  ? const_cast<std::byte*>(launch.inputs[source.tensor])
+                                  : launch.outputs[source.tensor];
+          places.data[i] = tensor + (source.offset + offsets[i] + row * tiling.rows.strides[i] +
+                                     column * tiling.columns.strides[i]);
+        });
+        mapper.map(places, lesser(block_rows, area.end_row - row),
+                   lesser(block_columns, area.end_column - column));
+      }
+    }
+  }
+}
+
+// For a loop that is not empty.
 template <class Formula>
 void map_elements(const ElementwiseLoop& loop, const Launch& launch) {
-  constexpr int kOperands = Formula::kInputs + Formula::kOutputs;
-  const int64_t across = ceil_div(loop.columns.size, loop.task_columns);
-  const int64_t down = ceil_div(loop.rows.size, loop.task_rows);
-  with_storage(loop.dtype, [&]<class S>(S) {
-    parallel_for(
-        loop.threads, loop.outer.count() * down * across, launch.interrupt,
-        [&](int64_t task, const Worker&) {
-          const Offsets outer = loop.outer.offsets_at(task / across / down);
-          const int64_t first_row = task / across % down * loop.task_rows,
-                        first_column = task % across * loop.task_columns;
-          const int64_t end_row = lesser(loop.rows.size, first_row + loop.task_rows);
-          const int64_t columns = lesser(loop.task_columns, loop.columns.size - first_column);
-          const int64_t band = loop.dense ? 1 : kElementwiseTileValues / columns;
-          for (int64_t row = first_row; row < end_row; row += band) {
-            std::byte* at[kOperands];
-            for (int i = 0; i < kOperands; ++i) {
-              const OperandSource source = loop.sources[i];
-              at[i] = (i < Formula::kInputs ? const_cast<std::byte*>(launch.inputs[source.tensor])
-                                            : launch.outputs[source.tensor]) +
-                      source.offset + outer[i] + row * loop.rows.strides[i] +
-                      first_column * loop.columns.strides[i];
-            }
-            if (loop.dense) {
-              map_row<Formula, S>(at, columns);
-              continue;
-            }
-            const int64_t rows = lesser(band, end_row - row);
-            const auto block = [&](int i) {
-              return Block{loop.dtype, rows, columns, loop.rows.strides[i],
-                           loop.columns.strides[i]};
-            };
-            alignas(kLineBytes)
-                std::byte tiles[kOperands][kElementwiseTileValues * sizeof(Compute<S>)];
-            std::byte* packed[kOperands];
-            for (int i = 0; i < kOperands; ++i) packed[i] = tiles[i];
-            for (int i = 0; i < Formula::kInputs; ++i) pack(at[i], block(i), tiles[i], columns);
-            map_row<Formula, Compute<S>>(packed, rows * columns);
-            for (int i = Formula::kInputs; i < kOperands; ++i)
-              unpack(tiles[i], columns, block(i), at[i]);
-          }
-        });
+  const int64_t areas = tasks_per_plane(loop.tiling);
+  const Streaming streaming = streaming_for(loop.tiling, launch);
+  with_storage(loop.tiling.dtype, [&]<class S>(S) {
+    parallel_for(loop.tiling.threads, ceil_div(loop.planes.count(), loop.task_planes) * areas,
+                 launch.interrupt, [&](int64_t task, const Worker& worker) {
+                   map_task<Formula, S>(loop, launch, streaming, task / areas * loop.task_planes,
+                                        task_area(loop.tiling, task % areas), worker);
+                 });
   });
 }
 

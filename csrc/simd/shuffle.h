@@ -22,6 +22,21 @@ GRADKIT_INLINE V shuffle(V a, V b) {
   return shuffle<source_of>(a, b, std::make_integer_sequence<int, sizeof(V) / sizeof(a[0])>());
 }
 
+template <int... lane>
+GRADKIT_INLINE Bits<float> concatenate(Halves low, Halves high,
+                                       std::integer_sequence<int, lane...>) {
+#if defined(__clang__) || __GNUC__ >= 12
+  return bit_cast<Bits<float>>(__builtin_shufflevector(low, high, lane...));
+#else
+  const Halves both[] = {low, high};
+  return read<Bits<float>>(both);
+#endif
+}
+
+GRADKIT_INLINE Bits<float> concatenate(Halves low, Halves high) {
+  return concatenate(low, high, std::make_integer_sequence<int, kLanes<uint16_t>>());
+}
+
 template <int lanes>
 constexpr int reversed_lane(int i) {
   return lanes - 1 - i;

@@ -1,43 +1,152 @@
+// The forward is an elementwise sum of x and a block that holds each row's bias.
 #include "ops/grouped_bias/groups.h"
-#include "simd/pack.h"
-#include "simd/storage.h"
+#include "simd/elementwise.h"
 
 namespace gradkit::GRADKIT_ISA {
 namespace {
 
-constexpr int64_t kTileValues = 1024;
+struct Add {
+  static constexpr int kInputs = 2, kOutputs = 1;
+
+  template <class V>
+  GRADKIT_INLINE static void apply(const V (&in)[kInputs], V (&out)[kOutputs]) {
+    out[0] = in[0] + in[1];
+  }
+};
+
+// Gives the biases of a block of rows as dense rows. Blocks must come in the order of their rows.
+class BiasBlocks {
+ public:
+  BiasBlocks(const GroupedAddWork& work, const Launch& launch, int64_t first_row, std::byte* tile)
+      : groups_(work.grouping, launch),
+        bias_(launch.inputs[1]),
+        strides_(work.bias),
+        item_(item_size(work.grouping.dtype)),
+        joined_(work.loop.tiling.joined),
+        tile_(tile),
+        group_(groups_.first([&](int64_t group) { return groups_.end(group) > first_row; })) {}
+
+  struct Rows {
+    const std::byte* data;
+    int64_t stride;
+  };
+
+  Rows fetch(int64_t row, int64_t rows, int64_t column, int64_t columns) {
+    while (groups_.end(group_) <= row) ++group_;
+    const std::byte* const bias = bias_ + column * strides_.column;
+    const bool dense = strides_.column == item_ || columns == 1;
+    const bool one_group = groups_.end(group_) >= row + rows;
+    if (one_group && dense && !joined_) return {bias + group_ * strides_.group, 0};
+
+    const int64_t row_bytes = columns * item_;
+    if (one_group && group_ == repeated_group_ && column == repeated_column_)
+      return {tile_, row_bytes};
+    repeated_group_ = one_group ? group_ : -1;
+    repeated_column_ = column;
+    if (dense) {
+      with_row_copier(row_bytes, [&](const auto& copy) GRADKIT_INLINE_LAMBDA {
+        fill(bias, row, rows, row_bytes, copy);
+      });
+    } else {
+      fill(bias, row, rows, row_bytes, [&](std::byte* to, const std::byte* from) {
+        copy_byte_rows(to, item_, from, strides_.column, columns, item_);
+      });
+    }
+    return {tile_, row_bytes};
+  }
+
+ private:
+  template <class Copy>
+  GRADKIT_INLINE void fill(const std::byte* bias, int64_t row, int64_t rows, int64_t row_bytes,
+                           const Copy& copy) const {
+    const Groups groups = groups_;
+    const int64_t end = row + rows, group_stride = strides_.group;
+    std::byte* to = tile_;
+    for (int64_t group = group_; row < end; ++group) {
+      for (const int64_t stop = lesser(end, groups.end(group)); row < stop; ++row) {
+        copy(to, bias + group * group_stride);
+        to += row_bytes;
+      }
+    }
+  }
+
+  const Groups groups_;
+  const std::byte* const bias_;
+  const BiasStrides strides_;
+  const int64_t item_;
+  const bool joined_;
+  std::byte* const tile_;
+  int64_t group_;
+  // What the tile holds, if that is one bias throughout. Only a task's last block has fewer rows.
+  int64_t repeated_group_ = -1;
+  int64_t repeated_column_ = 0;
+};
+
+std::byte* element(const std::byte* tensor, const Tiling& tiling, int operand, int64_t row,
+                   int64_t column) {
+  return const_cast<std::byte*>(tensor) +
+         (row * tiling.rows.strides[operand] + column * tiling.columns.strides[operand]);
+}
 
 template <class S>
-void add_block(const GroupedAddWork& work, const Launch& launch, int64_t row, int64_t end,
-               int64_t column, int64_t columns) {
-  using V = Vec<Compute<S>>;
-  const Groups groups(work.grouping, launch);
-  const std::byte* x = launch.inputs[0] + column * work.x.column;
-  const std::byte* bias = launch.inputs[1] + column * work.bias.column;
-  std::byte* out = launch.outputs[0] + column * work.out.column;
-  V values[kTileValues / kLanes<Compute<S>>] = {}, biases[kTileValues / kLanes<Compute<S>>] = {};
-  int64_t group = groups.first([&](int64_t g) { return groups.end(g) > row; });
-  for (; group < groups.count() && row < end; ++group) {
-    while (const int64_t rows =
-               lesser(kTileValues / columns, lesser(end, groups.end(group)) - row)) {
-      const auto block = [&](int64_t row_stride, int64_t column_stride) {
-        return Block{work.grouping.dtype, rows, columns, row_stride, column_stride};
-      };
-      pack(x + groups.offset(work.x, group, row), block(work.x.row, work.x.column), values,
-           columns);
-      pack(bias + group * work.bias.group, block(0, work.bias.column), biases, columns);
-      for (int64_t i = 0; i * kLanes<Compute<S>> < rows * columns; ++i) values[i] += biases[i];
-      unpack(values, columns, block(work.out.row, work.out.column),
-             out + groups.offset(work.out, group, row));
-      row += rows;
+void add_biases(const GroupedAddWork& work, const Launch& launch, Streaming streaming,
+                const TaskArea& area, const Worker& worker) {
+  const Tiling& tiling = work.loop.tiling;
+  BlockMapper<Add, S> mapper(
+      tiling, streaming, launch.scratch + work.loop.scratch + worker.index() * tiling.thread_bytes);
+  BiasBlocks biases(work, launch, area.first_row,
+                    launch.scratch + work.bias_tiles + worker.index() * tiling.tile_bytes);
+  for (int64_t row = area.first_row; row < area.end_row; row += tiling.block_rows) {
+    const int64_t rows = lesser(tiling.block_rows, area.end_row - row);
+    for (int64_t column = area.first_column; column < area.end_column;
+         column += tiling.block_columns) {
+      const int64_t columns = lesser(tiling.block_columns, area.end_column - column);
+      const BiasBlocks::Rows bias = biases.fetch(row, rows, column, columns);
+      Places places{
+          {element(launch.inputs[0], tiling, kAddX, row, column), const_cast<std::byte*>(bias.data),
+           element(launch.outputs[0], tiling, kAddOut, row, column)},
+          tiling.rows.strides,
+          tiling.prefetch_bytes};
+      places.row_strides[kAddBias] = bias.stride;
+      mapper.map(places, rows, columns);
     }
   }
-  for (; row < end; ++row) {
-    for (int64_t i = 0; i < columns; ++i) {
-      write(out + row * work.out.row + i * work.out.column,
-            read<typename Storage<S>::Item>(x + row * work.x.row + i * work.x.column));
+}
+
+// Copies bytes, because a conversion would change a NaN's bits.
+void copy_padding(const Tiling& tiling, const Launch& launch, const TaskArea& area) {
+  if (launch.inputs[0] == launch.outputs[0]) return;
+  const int64_t item = item_size(tiling.dtype), columns = area.end_column - area.first_column;
+  const auto copy_down = [&](int64_t row, int64_t rows, int64_t column, int64_t bytes) {
+    copy_byte_rows(element(launch.outputs[0], tiling, kAddOut, row, column),
+                   tiling.rows.strides[kAddOut],
+                   element(launch.inputs[0], tiling, kAddX, row, column),
+                   tiling.rows.strides[kAddX], rows, bytes);
+  };
+  if (tiling.columns.strides[kAddX] == item && tiling.columns.strides[kAddOut] == item) {
+    return copy_down(area.first_row, area.end_row - area.first_row, area.first_column,
+                     columns * item);
+  }
+  // Few enough that their lines stay in the cache from one column to the next.
+  constexpr int64_t kBandRows = 32;
+  for (int64_t row = area.first_row; row < area.end_row; row += kBandRows) {
+    for (int64_t column = area.first_column; column < area.end_column; ++column) {
+      copy_down(row, lesser(kBandRows, area.end_row - row), column, item);
     }
   }
+}
+
+void run_task(const GroupedAddWork& work, const Launch& launch, Streaming streaming, int64_t task,
+              const Worker& worker) {
+  TaskArea grouped = task_area(work.loop.tiling, task), padding = grouped;
+  const int64_t last_end = Groups(work.grouping, launch).last_end();
+  grouped.end_row = lesser(grouped.end_row, last_end);
+  padding.first_row = greater(padding.first_row, last_end);
+  if (grouped.first_row < grouped.end_row) {
+    with_storage(work.grouping.dtype,
+                 [&]<class S>(S) { add_biases<S>(work, launch, streaming, grouped, worker); });
+  }
+  if (padding.first_row < padding.end_row) copy_padding(work.loop.tiling, launch, padding);
 }
 
 }  // namespace
@@ -47,15 +156,9 @@ template <>
 void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const GroupedAddWork& work,
                                                      const Launch& launch) {
   using namespace GRADKIT_ISA;
-  const Grouping& grouping = work.grouping;
-  const int64_t panels = ceil_div(grouping.width, work.task_columns);
-  with_storage(grouping.dtype, [&]<class S>(S) {
-    parallel_for(work.threads, panels * ceil_div(grouping.rows, work.task_rows), launch.interrupt,
-                 [&](int64_t task, const Worker&) {
-                   const int64_t row = task / panels * work.task_rows;
-                   const int64_t column = task % panels * work.task_columns;
-                   add_block<S>(work, launch, row, lesser(grouping.rows, row + work.task_rows),
-                                column, lesser(work.task_columns, grouping.width - column));
-                 });
-  });
+  if (work.broadcast) return map_elements<Add>(work.loop, launch);
+  const Streaming streaming = streaming_for(work.loop.tiling, launch);
+  parallel_for(
+      work.loop.tiling.threads, tasks_per_plane(work.loop.tiling), launch.interrupt,
+      [&](int64_t task, const Worker& worker) { run_task(work, launch, streaming, task, worker); });
 }

@@ -7,6 +7,7 @@
 // sub-sums is added to the first until one remains.
 #include "ops/grouped_bias/column_sums.h"
 #include "ops/grouped_bias/row_sources.h"
+#include "simd/pairwise.h"
 
 namespace gradkit::GRADKIT_ISA {
 namespace {
@@ -14,12 +15,14 @@ namespace {
 // About a millisecond of work.
 constexpr int64_t kValuesBetweenPolls = int64_t{1} << 22;
 
+// Past any short group of narrow rows.
+constexpr int64_t kShortGroupPrefetchBytes = 4096;
+
 // One task. S is the storage type, and Source one of row_sources.h.
 template <class S, class Source>
 class PanelSummer {
   using T = Compute<S>;
   using V = Vec<T>;
-  using Item = typename Source::Item;
 
  public:
   PanelSummer(const GroupedSumWork& work, const Launch& launch, int64_t panel, const Worker& worker)
@@ -40,22 +43,25 @@ class PanelSummer {
   void sum_window(int64_t window) {
     const int64_t chunk_rows = work_.chunk_rows;
     const int64_t first = window * chunk_rows, last = first + chunk_rows;
-    const bool dense_out = work_.out.column == kItemBytes<S> || columns_ == 1;
     int64_t group = first_group_from(first);
     if (group > 0) {
       sum_chunk(group - 1, ceil_div(first - position(group - 1), chunk_rows));
     }
-    int64_t start = groups_.start(group);
-    for (; group < groups_.count() && start + group < last; ++group) {
-      const int64_t rows = groups_.end(group) - start;
-      if (rows <= work_.pass_rows && dense_out) {
-        store_row_sums<Item, S>(
-            {source_.fetch(group, start, rows), source_.stride(), rows, columns_}, nullptr,
-            out_ + group * work_.out.group);
+    // Copies, which the compiler need not load again after each store.
+    const Groups groups = groups_;
+    const int64_t columns = columns_, out_stride = work_.out.group;
+    const int64_t short_rows = dense_out() ? work_.short_rows : -1;
+    for (int64_t start = groups.start(group); group < groups.count() && start + group < last;
+         ++group) {
+      const int64_t rows = groups.end(group) - start;
+      if (rows <= short_rows) {
+        store_row_sums<S>({source_.fetch(group, start, rows), source_.stride(), rows, columns,
+                           kShortGroupPrefetchBytes},
+                          out_ + group * out_stride);
       } else {
         sum_group(group, start, rows);
       }
-      if (stopped_after((rows + 1) * columns_)) return;
+      if (stopped_after((rows + 1) * columns)) return;
       start += rows;
     }
   }
@@ -70,6 +76,7 @@ class PanelSummer {
   }
 
  private:
+  bool dense_out() const { return work_.out.column == kItemBytes<S> || columns_ == 1; }
   int64_t position(int64_t group) const { return groups_.start(group) + group; }
   int64_t first_group_from(int64_t from) const {
     return groups_.first([&](int64_t group) { return position(group) >= from; });
@@ -121,23 +128,22 @@ class PanelSummer {
     const int64_t stride = interleave * source_.stride(), columns = interleave * columns_;
     V* const stack = sums_ + pitch_;
     const int64_t pitch = pitch_;
-    for (int64_t run = 0;; ++run) {
-      const int64_t count = lesser(kRunLength, terms - run * kRunLength);
-      const bool last = run * kRunLength + count == terms;
-      const std::byte* data =
-          source_.fetch(group, start + run * kRunLength * interleave, count * interleave);
-      const V* so_far = nullptr;
-      int64_t done = 0;
-      for (; count - done > pass_rows; done += pass_rows, so_far = sums_) {
-        accumulate_rows<Item>({data + done * stride, stride, pass_rows, columns}, so_far, sums_);
+    for (int64_t index = 0;; ++index) {
+      const int64_t done = index * kRunLength, count = lesser(kRunLength, terms - done);
+      const DenseRows run{source_.fetch(group, start + done * interleave, count * interleave),
+                          stride, count, columns, work_.prefetch_bytes};
+      // The run's last pass goes on into the tree while its sums are in registers.
+      const int64_t leading = greater<int64_t>(count - 1, 0) & -pass_rows;
+      if (leading > 0) {
+        (pass_rows == 1 ? accumulate_rows<S, 1>
+                        : accumulate_rows<S, kLongRowPass>)(run.slice(0, leading), nullptr, sums_);
       }
-      add_rows<Item>(
-          {data + done * stride, stride, count - done, columns}, so_far,
-          [&]<int size>(V(&sums)[size], int64_t vector, int64_t) GRADKIT_INLINE_LAMBDA {
-            add_pairwise(sums, run, last, stack + vector, pitch);
-            if (!last) return;
-            unroll<size>([&](auto i) GRADKIT_INLINE_LAMBDA { total[vector + i] = sums[i]; });
-          });
+      const bool last = done + count == terms;
+      add_rows<S, true>(run.slice(leading, count - leading), leading > 0 ? sums_ : nullptr,
+                        [&](auto& sums, int64_t vector, int64_t) GRADKIT_INLINE_LAMBDA {
+                          add_pairwise(sums, index, last, stack + vector, pitch);
+                          if (last) keep_strip(sums, total + vector);
+                        });
       if (last || stopped_after(kRunLength * columns)) return;
     }
   }
@@ -146,7 +152,7 @@ class PanelSummer {
   void finish(int64_t group, int64_t interleave, V* sums) {
     const int64_t end = groups_.end(group), left = (end - groups_.start(group)) & (interleave - 1);
     if (left > 0) {
-      accumulate_rows<Item>({source_.fetch(group, end - left, left), 0, 1, left * columns_}, sums,
+      accumulate_rows<S, 1>({source_.fetch(group, end - left, left), 0, 1, left * columns_}, sums,
                             sums);
     }
     for (int64_t half = interleave / 2; half > 0; half /= 2) {
@@ -155,8 +161,14 @@ class PanelSummer {
         sums[i] += read<V>(second + i * kLanes<T>);
       }
     }
-    unpack(sums, columns_, {work_.grouping.dtype, 1, columns_, 0, work_.out.column},
-           out_ + group * work_.out.group);
+    std::byte* const out = out_ + group * work_.out.group;
+    if (!dense_out()) {
+      return unpack(sums, columns_, {work_.grouping.dtype, 1, columns_, 0, work_.out.column}, out);
+    }
+    const int64_t whole = columns_ / kLanes<T>;
+    constexpr int64_t kStep = kLanes<T> * kItemBytes<S>;
+    for (int64_t i = 0; i < whole; ++i) store<S>(out + i * kStep, sums[i]);
+    store_first<S>(out + whole * kStep, sums[whole], columns_ % kLanes<T>);
   }
 
   const GroupedSumWork& work_;
@@ -197,7 +209,7 @@ void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const GroupedSumWork& work,
                                                      const Launch& launch) {
   using namespace GRADKIT_ISA;
   with_storage(work.grouping.dtype, [&]<class S>(S) {
-    if (work.tile_rows > 0) return sum_groups<S, PackedRows<Compute<S>>>(work, launch);
-    sum_groups<S, RowsInPlace<S>>(work, launch);
+    if (work.tile_rows > 0) return sum_groups<S, PackedRows>(work, launch);
+    sum_groups<S, RowsInPlace>(work, launch);
   });
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/pieces.h"
 #include "core/summation.h"
 #include "ops/grouped_bias/group_index.h"
 #include "ops/grouped_bias/work.h"
@@ -16,22 +17,25 @@ constexpr int64_t kInterleavedValues = 64;
 constexpr double kBytesPerThread = 256 << 10;
 // Enough that the last task to finish keeps the other threads waiting for little of the call.
 constexpr int64_t kTasksPerThread = 32;
-// Each chunk has two slots of compute-type sums, which at this length are at most 1/16 of it.
-constexpr int64_t kLeastChunkRuns = 2;
+// With fewer than this, rows alone do not make enough tasks, and the panels get narrower.
+constexpr int64_t kLeastTasksPerThread = 4;
+// Each chunk has two slots of compute-type sums, which at this length are about 1/32 of it.
+constexpr int64_t kLeastChunkRuns = 4;
 // A panel's running sums take half of a 32 KiB L1 cache.
 constexpr int64_t kPanelBytes = 16 << 10;
-constexpr int64_t kTileValues = 8192;
+// Rows closer than this share pages, where reading them side by side defeats the CPU's prefetcher.
+constexpr int64_t kLongRowBytes = 2048;
+// Far enough to cover the wait for memory.
+constexpr int64_t kPrefetchBytes = 768;
+// A tile of strided input takes half of the L1 cache. Its rows are one line if the input is
+// transposed, so that each column is read in long stretches.
+constexpr int64_t kTileBytes = 16 << 10;
+constexpr int64_t kTileRowBytes = 512;
 
 RowStrides row_strides(const TensorMeta& rows) {
   if (rows.rank() == 2) return {true, 0, rows.strides[0], rows.strides[1]};
   const int64_t group = rows.strides[0], row = rows.shape[1] == 1 ? group : rows.strides[1];
   return {rows.shape[0] == 1 || group == rows.shape[1] * row, group, row, rows.strides[2]};
-}
-
-// The width of even panels of at most `limit` columns, in whole lines if there are several.
-int64_t even_panels(int64_t width, int64_t limit) {
-  if (width <= limit) return width;
-  return std::min(limit, round_up(ceil_div(width, ceil_div(width, limit)), kLineBytes));
 }
 
 // Checks the group index, if there is one, before each run of the kernel.
@@ -72,13 +76,27 @@ class AddPlan final : public GroupedPlan<GroupedAddWork> {
  public:
   explicit AddPlan(const Call& call) : GroupedPlan(call, 2) {
     if (empty_) return;
-    const Grouping& grouping = work_.grouping;
-    work_.x = row_strides(call.inputs[0]);
-    work_.bias = {call.inputs[1].strides[0], call.inputs[1].strides[1]};
-    work_.out = row_strides(call.outputs[0]);
-    work_.task_columns = even_panels(grouping.width, 1024);
-    work_.task_rows = 65536 / work_.task_columns;
-    work_.threads = threads_for(1.0 * grouping.rows * grouping.width, 65536, call.threads);
+    const TensorMeta &x = call.inputs[0], &bias = call.inputs[1], &out = call.outputs[0];
+    ElementwiseLoop& loop = work_.loop;
+    work_.bias = {bias.strides[0], bias.strides[1]};
+    const RowStrides from = row_strides(x), to = row_strides(out);
+    work_.broadcast = !from.flat || !to.flat;
+    const int64_t width = work_.grouping.width, item = item_size(x.dtype);
+    const int threads =
+        threads_for(1.0 * work_.grouping.rows * width * item, kBytesPerThread, call.threads);
+    if (work_.broadcast) {
+      loop.sources[kAddBias].tensor = 1;
+      loop.planes.append({x.shape[0], {{from.group, work_.bias.group, to.group}}});
+      loop.planes.append({x.shape[1], {{from.row, 0, to.row}}});
+      loop.planes.append({width, {{from.column, work_.bias.column, to.column}}});
+      split_elementwise(loop, x.dtype, 2, 1, threads);
+    } else {
+      const Axis rows{work_.grouping.rows, {{from.row, width * item, to.row}}};
+      const Axis columns{width, {{from.column, item, to.column}}};
+      loop.tiling = choose_tiling({x.dtype, 2, 1, rows, columns, 1, false}, threads);
+      work_.bias_tiles = reserve_scratch({loop.tiling.threads, loop.tiling.tile_bytes});
+    }
+    loop.scratch = reserve_scratch({loop.tiling.threads, loop.tiling.thread_bytes});
   }
 };
 
@@ -88,9 +106,15 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     if (empty_) return;
     work_.grad = row_strides(call.inputs[0]);
     work_.out = {call.outputs[0].strides[0], call.outputs[0].strides[1]};
-    work_.interleave = power_of_two_from(ceil_div(kInterleavedValues, work_.grouping.width));
-    choose_panels();
-    choose_chunks(call.threads);
+    work_.interleave = longest_group() > kRunLength
+                           ? power_of_two_from(ceil_div(kInterleavedValues, work_.grouping.width))
+                           : 1;
+    if (groups_make_better_columns()) exchange_groups_and_columns();
+    const Grouping& grouping = work_.grouping;
+    work_.threads =
+        threads_for(1.0 * positions() * grouping.width * item(), kBytesPerThread, call.threads);
+    readable_in_place() ? choose_panels() : choose_tiles();
+    choose_chunks();
     reserve_sums();
   }
 
@@ -98,31 +122,75 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
   int64_t item() const { return item_size(work_.grouping.dtype); }
   int64_t compute_item() const { return item_size(compute_dtype(work_.grouping.dtype)); }
   int64_t panels() const { return ceil_div(work_.grouping.width, work_.panel_columns); }
+  int64_t positions() const { return work_.grouping.rows + work_.grouping.groups; }
+  int64_t least_chunk_rows() const { return kLeastChunkRuns * kRunLength * work_.interleave; }
+  int64_t longest_group() const {
+    return work_.grouping.indexed ? work_.grouping.rows : work_.grouping.group_rows;
+  }
+
+  // A (G, C, H) tensor sums the same way as (H, C, G), once the interleave is fixed.
+  bool groups_make_better_columns() const {
+    const Grouping& grouping = work_.grouping;
+    const RowStrides& grad = work_.grad;
+    const int64_t step = magnitude(grad.group);
+    if (grouping.indexed || step == 0 || grouping.groups * item() < kLineBytes / 2) return false;
+    if (step >= magnitude(grad.row)) return false;
+    return step < magnitude(grad.column) || grouping.width * item() < kLineBytes / 2;
+  }
+
+  void exchange_groups_and_columns() {
+    Grouping& grouping = work_.grouping;
+    std::swap(grouping.groups, grouping.width);
+    grouping.rows = grouping.groups * grouping.group_rows;
+    std::swap(work_.grad.group, work_.grad.column);
+    work_.grad.flat = false;
+    std::swap(work_.out.group, work_.out.column);
+  }
+
+  bool readable_in_place() const {
+    const int64_t width = work_.grouping.width;
+    if (width > 1 && work_.grad.column != item()) return false;
+    return work_.interleave == 1 || (work_.grad.row == width * item() &&
+                                     width <= kPanelBytes / compute_item() / work_.interleave);
+  }
 
   void choose_panels() {
     const int64_t width = work_.grouping.width;
-    const RowStrides& grad = work_.grad;
-    const bool dense_rows = width == 1 || grad.column == item();
-    work_.pass_rows = kRunLength;
-    if (dense_rows && (work_.interleave == 1 || grad.row == width * item())) {
-      work_.panel_columns = even_panels(width, kPanelBytes / compute_item());
-      work_.pass_rows = 8;
-      return;
+    int64_t limit = kPanelBytes / compute_item();
+    if (work_.threads > 1 && work_.interleave == 1) {
+      const int64_t windows = ceil_div(positions(), least_chunk_rows());
+      const int64_t wanted = ceil_div(work_.threads * kLeastTasksPerThread, windows);
+      limit = std::clamp(round_up(ceil_div(width, wanted), kLineBytes), kLongRowBytes / 2 / item(),
+                         limit);
     }
-    const bool transposed = grad.row != 0 && magnitude(grad.row) < magnitude(grad.column);
-    work_.panel_columns = even_panels(width, transposed ? 32 : 128);
-    work_.tile_rows = round_up(kTileValues / work_.panel_columns, kRunLength * work_.interleave);
+    work_.panel_columns = even_pieces(width, limit);
+    const int64_t stride = work_.interleave * work_.grad.row;
+    const int64_t bytes = work_.interleave * work_.panel_columns * item();
+    const bool long_rows = bytes >= kLongRowBytes || panels() > 1;
+    work_.pass_rows = stride == 0 ? kRunLength : long_rows ? kLongRowPass : 1;
+    work_.prefetch_bytes = long_rows ? kPrefetchBytes : ceil_div(kPrefetchBytes, bytes) * stride;
+    work_.short_rows = std::clamp<int64_t>(kLongRowBytes / (work_.panel_columns * item()),
+                                           2 * kLongRowPass, kRunLength);
   }
 
-  void choose_chunks(int available_threads) {
-    const Grouping& grouping = work_.grouping;
-    const int64_t positions = grouping.rows + grouping.groups;
-    work_.threads =
-        threads_for(1.0 * positions * grouping.width * item(), kBytesPerThread, available_threads);
+  void choose_tiles() {
+    const RowStrides& grad = work_.grad;
+    const bool transposed = grad.row != 0 && magnitude(grad.row) < magnitude(grad.column);
+    // Interleaved rows need a taller tile.
+    const bool tall =
+        transposed || (work_.interleave > 1 && work_.grouping.width >= kInterleavedValues);
+    work_.panel_columns =
+        even_pieces(work_.grouping.width, (tall ? kLineBytes : kTileRowBytes) / item());
+    const int64_t row_bytes = work_.panel_columns * item();
+    work_.tile_pitch = work_.interleave > 1 ? row_bytes : spread_pitch(row_bytes);
+    work_.tile_rows = round_up(kTileBytes / work_.tile_pitch, kRunLength * work_.interleave);
+    work_.pass_rows = work_.short_rows = kRunLength;
+  }
+
+  void choose_chunks() {
     const int64_t windows =
         work_.threads > 1 ? ceil_div(work_.threads * kTasksPerThread, panels()) : 1;
-    work_.chunk_rows = std::max(power_of_two_from(positions / windows + 1),
-                                kLeastChunkRuns * kRunLength * work_.interleave);
+    work_.chunk_rows = std::max(power_of_two_from(positions() / windows + 1), least_chunk_rows());
   }
 
   void reserve_sums() {
@@ -130,13 +198,13 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     const int64_t panel_bytes = work_.panel_columns * compute_item();
     // The extra line lets a vector run over the end.
     work_.sums_bytes = round_up(work_.interleave * panel_bytes, kLineBytes) + kLineBytes;
-    const int64_t longest = grouping.indexed ? grouping.rows : grouping.group_rows;
+    const int64_t longest = longest_group();
     work_.chunk_slots = longest > work_.chunk_rows ? grouping.rows / (work_.chunk_rows / 2) : 0;
     work_.chunk_sums = reserve_scratch({panels(), work_.chunk_slots, work_.sums_bytes});
     work_.joining_threads = threads_for(0.5 * panels() * work_.chunk_slots * work_.sums_bytes,
                                         4 * kBytesPerThread, work_.threads);
 
-    work_.tile_bytes = round_up(work_.tile_rows * panel_bytes, kLineBytes);
+    work_.tile_bytes = round_up(work_.tile_rows * work_.tile_pitch, kLineBytes);
     work_.tiles = reserve_scratch({work_.threads, work_.tile_bytes});
     const int64_t runs = ceil_div(std::min(longest, work_.chunk_rows), kRunLength);
     work_.stack_bytes = (1 + pairwise_depth(runs)) * work_.sums_bytes;

@@ -1,8 +1,7 @@
 // What the grouped plans hand to their kernels.
 #pragma once
 
-#include "core/dtype.h"
-#include "core/kernel.h"
+#include "core/elementwise.h"
 
 namespace gradkit {
 
@@ -33,15 +32,21 @@ struct BiasStrides {
   int64_t column;
 };
 
+enum GroupedAddOperand { kAddX, kAddBias, kAddOut };
+
 struct GroupedAddWork {
   Grouping grouping;
-  RowStrides x;
+  // Whether the loop is the whole call: a sum over (G, C, H) in which the bias repeats along C.
+  // Otherwise it is one plane of all the rows, and its bias is a tile that the kernel fills.
+  bool broadcast;
+  ElementwiseLoop loop;
   BiasStrides bias;
-  RowStrides out;
-  int64_t task_rows;
-  int64_t task_columns;
-  int threads;
+  // Where the threads' bias tiles start in the scratch.
+  int64_t bias_tiles;
 };
+
+// Four distant streams read memory fastest; more of them evict one another from the L1 cache.
+inline constexpr int kLongRowPass = 4;
 
 // A task sums one panel of columns, for the groups and chunks that start in one window. Windows
 // are chunk_rows positions long. Each row takes a position, and so does each group, because even
@@ -57,8 +62,13 @@ struct GroupedSumWork {
   int64_t panel_columns;
   // Rows in the tile that strided input is packed into. Zero where it is read in place.
   int64_t tile_rows;
-  // Rows that are read side by side.
+  // The bytes from row to row in that tile, unless rows are interleaved.
+  int64_t tile_pitch;
+  // Rows that are read side by side: 1, kLongRowPass or a whole run.
   int64_t pass_rows;
+  int64_t prefetch_bytes;
+  // A group of at most this many rows, never more than a run, is summed in registers.
+  int64_t short_rows;
   int threads;
   int joining_threads;
 

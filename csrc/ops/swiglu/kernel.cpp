@@ -5,25 +5,31 @@
 namespace gradkit::GRADKIT_ISA {
 namespace {
 
-// Both formulas multiply by the sigmoid first and by the gate last. In that order no product
-// overflows, or loses bits that matter to underflow, unless the result does.
-struct Forward {
-  static constexpr int kInputs = 2, kOutputs = 1;
-
+struct SigmoidFirst {
   template <class V>
-  GRADKIT_INLINE static void apply(const V (&in)[kInputs], V (&out)[kOutputs]) {
-    const V gate = in[0], up = in[1];
-    out[0] = up * sigmoid(gate) * gate;
+  GRADKIT_INLINE static V prepare(V gate) {
+    return sigmoid(gate);
   }
 };
 
-struct Backward {
-  static constexpr int kInputs = 3, kOutputs = 2;
+// Both formulas multiply by the sigmoid first and by the gate last. In that order no product
+// overflows, or loses bits that matter to underflow, unless the result does.
+struct Forward : SigmoidFirst {
+  static constexpr int kInputs = 2, kOutputs = 1, kPreparedInput = 0;
 
   template <class V>
-  GRADKIT_INLINE static void apply(const V (&in)[kInputs], V (&out)[kOutputs]) {
-    const V grad = in[0], gate = in[1], up = in[2];
-    const V s = sigmoid(gate);
+  GRADKIT_INLINE static void apply(const V (&in)[kInputs + 1], V (&out)[kOutputs]) {
+    const V gate = in[0], up = in[1], s = in[2];
+    out[0] = up * s * gate;
+  }
+};
+
+struct Backward : SigmoidFirst {
+  static constexpr int kInputs = 3, kOutputs = 2, kPreparedInput = 1;
+
+  template <class V>
+  GRADKIT_INLINE static void apply(const V (&in)[kInputs + 1], V (&out)[kOutputs]) {
+    const V grad = in[0], gate = in[1], up = in[2], s = in[3];
     out[0] = grad * up * (s * fma(gate, 1 - s, splat<LaneOf<V>>(1)));
     out[1] = grad * s * gate;
   }

@@ -5,6 +5,9 @@
 namespace gradkit {
 namespace {
 
+// A thread must save more than the few microseconds that it takes to start.
+constexpr double kValuesPerThread = 1 << 14;
+
 int split_axis(const TensorMeta& x, const Call& call) {
   if (x.rank() == 0) refuse(Reason::kShape, x.name, " has shape (); expected at least 1 dimension");
   return resolve_dim(call.integers[0], x.rank(), x.name);
@@ -61,21 +64,28 @@ class SwigluPlan final : public Plan {
   SwigluPlan(const Call& call, const Dims& shape, std::initializer_list<View> views) {
     work_.backward = views.size() == kMaxOperands;
     ElementwiseLoop& loop = work_.loop;
-    loop.dtype = call.inputs[0].dtype;
     int operands = 0;
     for (const View& view : views) loop.sources[operands++] = view.source;
     for (int dim = 0; dim < shape.size(); ++dim) {
       Axis axis{shape[dim], {}};
       for (int i = 0; i < operands; ++i) axis.strides[i] = views.begin()[i].tensor.strides[dim];
-      loop.outer.append(axis);
+      loop.planes.append(axis);
     }
-    split_elementwise(loop, operands, call.threads);
+    empty_ = loop.planes.count() == 0;
+    if (empty_) return;
+    const int outputs = work_.backward ? 2 : 1;
+    split_elementwise(loop, call.inputs[0].dtype, operands - outputs, outputs,
+                      threads_for(loop.planes.count(), kValuesPerThread, call.threads));
+    loop.scratch = reserve_scratch({loop.tiling.threads, loop.tiling.thread_bytes});
   }
 
  private:
-  void execute(const Launch& launch) const override { dispatch(work_, launch); }
+  void execute(const Launch& launch) const override {
+    if (!empty_) dispatch(work_, launch);
+  }
 
   SwigluWork work_;
+  bool empty_;
 };
 
 std::unique_ptr<Plan> plan_views(const Call& call, const Dims& shape,

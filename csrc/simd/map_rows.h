@@ -1,0 +1,117 @@
+// The vector loop of an elementwise kernel.
+//
+// A Formula has kInputs, kOutputs and apply(inputs, outputs) on arrays of vectors. It must treat
+// all lanes alike, and any NaN that it gives must be an input's or the CPU's default one.
+//
+// A long chain of dependent operations fills the CPU's scheduler before the next vector is in
+// sight. Such a formula also has prepare(input number kPreparedInput), which runs in a loop of its
+// own, and apply finds its result after the inputs.
+#pragma once
+
+#include "core/nest.h"
+#include "simd/pair.h"
+
+namespace gradkit::GRADKIT_ISA {
+
+// Where a block of each operand starts, and how far apart its rows are. Inputs come first.
+struct Places {
+  std::byte* data[kMaxOperands];
+  Offsets row_strides;
+  // How far ahead of its loads each input is prefetched.
+  Offsets prefetch_bytes;
+};
+
+// Values that are prepared at a time. The two loops alternate often, so that all operands stream.
+inline constexpr int64_t kPreparedValues = 256;
+
+template <class Formula>
+inline constexpr bool kPrepares = requires { Formula::kPreparedInput; };
+
+// Calls pair(offset, vector) for each two whole vectors of the bytes from `first` to `last`, then
+// single(offset, vector, count) for each vector or part of one that is left.
+template <class S, class TwoVectors, class OneVector>
+GRADKIT_INLINE void for_each_step(int64_t first, int64_t last, const TwoVectors& pair,
+                                  const OneVector& single) {
+  constexpr int64_t kStep = kLanes<Compute<S>> * kItemBytes<S>;
+  int64_t vector = 0;
+  for (; first + 2 * kStep <= last; first += 2 * kStep, vector += 2) pair(first, vector);
+  for (; first < last; first += kStep, ++vector) {
+    single(first, vector, static_cast<uint64_t>(lesser(kStep, last - first)) / sizeof(S));
+  }
+}
+
+template <class Formula, class S, class V>
+GRADKIT_INLINE void prepare_span(const std::byte* input, const std::byte* ahead, int64_t first,
+                                 int64_t last, V* prepared) {
+  for_each_step<S>(
+      first, last,
+      [&](int64_t offset, int64_t vector) GRADKIT_INLINE_LAMBDA {
+        V values[2];
+        prefetch(ahead + offset);
+        load_pair<S>(input + offset, values[0], values[1]);
+        prepared[vector] = Formula::prepare(values[0]);
+        prepared[vector + 1] = Formula::prepare(values[1]);
+      },
+      [&](int64_t offset, int64_t vector, int64_t count) GRADKIT_INLINE_LAMBDA {
+        prepared[vector] = Formula::prepare(load_first<S>(input + offset, count));
+      });
+}
+
+template <class Formula, class S, bool streaming, class V>
+GRADKIT_INLINE void apply_span(std::byte* const* at, const std::byte* const* ahead, int64_t first,
+                               int64_t last, const V* prepared) {
+  constexpr int kInputs = Formula::kInputs, kOutputs = Formula::kOutputs;
+  V in[2][kInputs + kPrepares<Formula>], out[2][kOutputs];
+  const auto apply = [&](int half, int64_t vector) GRADKIT_INLINE_LAMBDA {
+    if constexpr (kPrepares<Formula>) in[half][kInputs] = prepared[vector + half];
+    Formula::apply(in[half], out[half]);
+  };
+  for_each_step<S>(
+      first, last,
+      [&](int64_t offset, int64_t vector) GRADKIT_INLINE_LAMBDA {
+        unroll<kInputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
+          prefetch(ahead[i] + offset);
+          load_pair<S>(at[i] + offset, in[0][i], in[1][i]);
+        });
+        apply(0, vector);
+        apply(1, vector);
+        unroll<kOutputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
+          store_pair<S, streaming>(at[kInputs + i] + offset, out[0][i], out[1][i]);
+        });
+      },
+      [&](int64_t offset, int64_t vector, int64_t count) GRADKIT_INLINE_LAMBDA {
+        unroll<kInputs>(
+            [&](auto i) GRADKIT_INLINE_LAMBDA { in[0][i] = load_first<S>(at[i] + offset, count); });
+        apply(0, vector);
+        unroll<kOutputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
+          store_first<S>(at[kInputs + i] + offset, out[0][i], count);
+        });
+      });
+}
+
+// Each vector's inputs are all read before its outputs are written, so an output may be an input.
+// If `streaming`, the outputs bypass the cache, and their rows must be whole lines.
+template <class Formula, class S, bool streaming = false>
+[[gnu::noinline]] void map_rows(const Places& places, int64_t rows, int64_t columns) {
+  constexpr int kOperands = Formula::kInputs + Formula::kOutputs;
+  constexpr int64_t kSpanBytes = kPreparedValues * kItemBytes<S>;
+  const int64_t bytes = columns * kItemBytes<S>;
+  Vec<Compute<S>> prepared[kPreparedValues / kLanes<Compute<S>>];
+  for (int64_t row = 0; row < rows; ++row) {
+    std::byte *at[kOperands], *ahead[kOperands];
+    unroll<kOperands>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      at[i] = places.data[i] + row * places.row_strides[i];
+      ahead[i] = at[i] + places.prefetch_bytes[i];
+    });
+    for (int64_t first = 0, last = bytes; first < bytes; first = last) {
+      if constexpr (kPrepares<Formula>) {
+        last = lesser(bytes, first + kSpanBytes);
+        prepare_span<Formula, S>(at[Formula::kPreparedInput], ahead[Formula::kPreparedInput], first,
+                                 last, prepared);
+      }
+      apply_span<Formula, S, streaming>(at, ahead, first, last, prepared);
+    }
+  }
+}
+
+}  // namespace gradkit::GRADKIT_ISA
