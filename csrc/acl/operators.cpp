@@ -86,11 +86,11 @@ void configure_swiglu(Call& call, const TensorMeta& x, int64_t dim) {
   if (element_count(x.shape) == 0) {
     refuse(Reason::kShape, x.name, " has shape ", x.shape, "; expected a tensor that is not empty");
   }
-  const int64_t row_bytes = x.shape.from_end(1) * item_size(x.dtype);
-  if (strict_mode() && row_bytes % kSwiGluAlignmentBytes != 0) {
-    refuse(Reason::kShape, x.name, " has shape ", x.shape, ", whose last dimension is ", row_bytes,
-           " bytes long; expected a multiple of ", kSwiGluAlignmentBytes,
-           ", as GRADKIT_ACL_STRICT is 1");
+  const int64_t item_bytes = item_size(x.dtype);
+  if (strict_mode() && x.shape.from_end(1) % (kSwiGluAlignmentBytes / item_bytes) != 0) {
+    refuse(Reason::kShape, x.name, " has shape ", x.shape, " and elements of ", item_bytes,
+           " bytes; expected a last dimension that is a multiple of ", kSwiGluAlignmentBytes,
+           " bytes long, as GRADKIT_ACL_STRICT is 1");
   }
   call.integers = {dim};
 }
