@@ -15,8 +15,17 @@ from gradkit.torch._tensors import check_dense
 _FUNCTION = "grouped_bias_add"
 
 
-def as_tensor(group_idx: Any, device: torch.device) -> Tensor:
-    """A tensor for any accepted `group_idx`. One on the host follows the rows to their device."""
+def beside(x: Tensor, group_idx: Any, counts: bool, padded: bool) -> Tensor:
+    """A tensor for any accepted `group_idx`. One on the host follows `x` to its device."""
+    if x.is_cpu and isinstance(group_idx, Tensor):
+        check_dense(_FUNCTION, "group_idx", group_idx)
+        return group_idx
+    index = _as_tensor(group_idx, x.device)
+    _check_on_host(group_idx, x, counts, padded)
+    return index
+
+
+def _as_tensor(group_idx: Any, device: torch.device) -> Tensor:
     if isinstance(group_idx, (list, tuple, range)):
         # Checking a symbolic entry would fix it at its example value.
         known = [0 if isinstance(entry, torch.SymInt) else entry for entry in group_idx]
@@ -31,10 +40,10 @@ def as_tensor(group_idx: Any, device: torch.device) -> Tensor:
         return torch.as_tensor(group_idx.copy(), device=device)
     check_dense(_FUNCTION, "group_idx", group_idx)
     index: Tensor = group_idx
-    return index.to(device) if device.type != "cpu" and index.is_cpu else index
+    return index.to(device) if index.is_cpu else index
 
 
-def check_on_host(group_idx: Any, x: Tensor, counts: bool, padded: bool) -> None:
+def _check_on_host(group_idx: Any, x: Tensor, counts: bool, padded: bool) -> None:
     """Raise what the CPU kernel would for an index that is on the host, when x is not.
 
     A GPU could only answer with a device assertion, and a meta or fake tensor not at all.

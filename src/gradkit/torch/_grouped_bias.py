@@ -29,10 +29,7 @@ def grouped_bias_add(
     check_dense("grouped_bias_add", "x", x)
     check_dense("grouped_bias_add", "bias", bias)
     counts, padded = map(bool, grouping("grouped_bias_add", group_idx_type, padded))
-    index = None
-    if group_idx is not None:
-        index = _group_idx.as_tensor(group_idx, x.device)
-        _group_idx.check_on_host(group_idx, x, counts, padded)
+    index = None if group_idx is None else _group_idx.beside(x, group_idx, counts, padded)
     if is_autocasting(x):
         x, bias = GroupedBiasAdd.autocast(x, bias)
     if is_sharded(x) or is_sharded(bias) or is_sharded(index):
