@@ -195,7 +195,7 @@ def _times_power(factor: _Array, base: _Array, exponent: np.floating[Any]) -> _A
     extreme = (base > 0) & ((power < np.finfo(power.dtype).tiny) | (power == math.inf))
     if not extreme.any():
         return np.asarray(factor * power)
-    root = base ** (exponent / 2)
+    root = np.where(factor == 0, 1, base ** (exponent / 2))
     return np.where(extreme, factor * root * root, factor * power)
 
 

@@ -158,6 +158,12 @@ def test_a_distance_too_large_is_infinite(p, dtype, large):
         assert gradkit.cdist(x, -x, p) == math.inf
 
 
+@pytest.mark.xfail(strict=True, reason="the kernel clamps each half of the weight")
+def test_a_subnormal_gradient_times_a_weight_beyond_twice_the_range():
+    x1, x2 = np.full((1, 1), 2.0**90, np.float32), np.zeros((1, 1), np.float32)
+    check(x1, x2, 4, np.full((1, 1), 2.0**-145, np.float32), np.ones((1, 1), np.float32))
+
+
 def test_each_tie_gets_all_of_the_gradient():
     x1, x2 = np.array([[2, -2, 1, 2]], np.float32), np.array([[0, 0, 0, 1e-9]], np.float32)
     _, gradient = check(x1, x2, math.inf, np.full((1, 1), 3, np.float32))

@@ -104,6 +104,7 @@ def test_cdist_keeps_its_range(p, distance, scale):
 def test_cdist_backward_survives_a_weight_out_of_range():
     result = reference.cdist_backward([[1e300]], [[1e-4]], [[0]], [[1]], 101)
     assert result * 1e100 == pytest.approx(np.ones((1, 1)), rel=1e-12)
+    assert reference.cdist_backward([[0]], [[1e4]], [[0]], [[1]], 1000) == 0
 
 
 def test_p_is_rounded_to_the_compute_type():
