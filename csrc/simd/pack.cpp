@@ -1,5 +1,6 @@
 #include "simd/pack.h"
 
+#include "simd/cover.h"
 #include "simd/shuffle.h"
 #include "simd/storage.h"
 
@@ -23,13 +24,6 @@ struct Grid {
 
 using Source = Grid<const std::byte>;
 using Target = Grid<std::byte>;
-
-// Calls body(start) for pieces of `width` that cover `count`, which is no less. The last steps back
-// to end with them, and so copies some values again.
-template <class Body>
-GRADKIT_INLINE void cover(int64_t count, int64_t width, const Body& body) {
-  for (int64_t next = 0; next < count; next += width) body(lesser(next, count - width));
-}
 
 // Copies between storage types that share a compute type.
 template <class From, class To>
@@ -104,7 +98,7 @@ class Copier {
         std::byte* target = to.at(row, 0);
         cover(columns, kWidth, [&](int64_t column) GRADKIT_INLINE_LAMBDA {
           store_strided(target + column * to_stride, to_stride,
-                        load_strided(source + column * from_stride, from_stride));
+                        load_strided<From>(source + column * from_stride, from_stride));
         });
       }
     };
@@ -112,12 +106,6 @@ class Copier {
     if (are_dense(from, to)) return copy_vectors(kFromBytes, kToBytes);
     if (from.column_stride == 0 && to.column_stride == kToBytes) return copy_vectors(0, kToBytes);
     copy_vectors(from.column_stride, to.column_stride);
-  }
-
-  GRADKIT_INLINE static V load_strided(const std::byte* source, int64_t stride) {
-    if (stride == kFromBytes) return load<From>(source);
-    if (stride == -kFromBytes) return reverse(load<From>(source + (kWidth - 1) * stride));
-    return gather<From>(source, stride);
   }
 
   GRADKIT_INLINE static void store_strided(std::byte* target, int64_t stride, V values) {

@@ -3,7 +3,7 @@
 
 #include <utility>
 
-#include "simd/simd.h"
+#include "simd/storage.h"
 
 namespace gradkit::GRADKIT_ISA {
 
@@ -47,6 +47,14 @@ GRADKIT_INLINE V reverse(V x) {
   return shuffle<reversed_lane<kLanes<LaneOf<V>>>>(x, x);
 }
 
+// As gather, but one load where the items are adjacent, in either order.
+template <class S>
+GRADKIT_INLINE Vec<Compute<S>> load_strided(const std::byte* source, int64_t stride) {
+  if (stride == kItemBytes<S>) return load<S>(source);
+  if (stride == -kItemBytes<S>) return reverse(load<S>(source + (kLanes<Compute<S>> - 1) * stride));
+  return gather<S>(source, stride);
+}
+
 // Interleaves the low or high halves of each `group` lanes of two vectors.
 template <int lanes, int group, int half>
 constexpr int zipped_lane(int i) {
@@ -73,8 +81,15 @@ GRADKIT_INLINE auto join(Half low, Half high, std::integer_sequence<int, lane...
   return __builtin_shufflevector(low, high, lane...);
 #else
   const Half halves[] = {low, high};
-  return read<typename VectorOf<LaneOf<Half>, 2 * sizeof(Half)>::Type>(halves);
+  return read<typename VectorOf<std::remove_reference_t<decltype(low[0])>, 2 * sizeof(Half)>::Type>(
+      halves);
 #endif
+}
+
+// The vector of twice the width that holds `low` and then `high`.
+template <class Half>
+GRADKIT_INLINE auto join(Half low, Half high) {
+  return join(low, high, std::make_integer_sequence<int, 2 * sizeof(Half) / sizeof(low[0])>());
 }
 
 // A vector of `bytes`, read in pieces of `piece` bytes, 4 or more, that lie `stride` bytes apart.
@@ -86,8 +101,7 @@ GRADKIT_INLINE typename VectorOf<uint32_t, bytes>::Type read_pieces(const std::b
     return read<Words>(source);
   } else if constexpr (bytes > 16) {
     return join(read_pieces<bytes / 2, piece>(source, stride),
-                read_pieces<bytes / 2, piece>(source + bytes / 2 / piece * stride, stride),
-                std::make_integer_sequence<int, bytes / 4>());
+                read_pieces<bytes / 2, piece>(source + bytes / 2 / piece * stride, stride));
   } else if constexpr (piece == 8) {
     using Pair = VectorOf<uint64_t, 16>::Type;
     return bit_cast<Words>(Pair{read<uint64_t>(source), read<uint64_t>(source + stride)});
@@ -101,7 +115,7 @@ GRADKIT_INLINE typename VectorOf<uint32_t, bytes>::Type read_pieces(const std::b
 
 // Writes piece number `index` of a vector.
 template <int piece, int index, class V>
-GRADKIT_INLINE void write_piece(std::byte* destination, V vector) {
+GRADKIT_INLINE void write_piece(void* destination, V vector) {
   __builtin_memcpy(destination, reinterpret_cast<const std::byte*>(&vector) + index * piece, piece);
 }
 

@@ -3,7 +3,7 @@
 // axis suits grad_out's layout, and nothing outside the box is read.
 #pragma once
 
-#include "ops/unfold/tile.h"
+#include "ops/unfold/lookahead.h"
 #include "simd/shuffle.h"
 
 namespace gradkit::GRADKIT_ISA {
@@ -16,36 +16,57 @@ struct BoxAxis {
 };
 
 template <class S>
-void add_rows(const std::byte* source, Compute<S>* sums, BoxAxis rows, BoxAxis lanes) {
+void add_rows(const std::byte* source, Compute<S>* sums, const BoxAxis& rows, const BoxAxis& lanes,
+              Lookahead& lookahead) {
   using T = Compute<S>;
   constexpr int kWidth = kLanes<T>;
-  const int64_t whole = lanes.count / kWidth * kWidth, stride = lanes.stride;
+  constexpr int64_t kItem = kItemBytes<S>;
+  // Few enough terms that the fetches between them keep coming.
+  constexpr int64_t kBurst = 8 * kWidth;
+  const int64_t count = lanes.count, whole = count & -kWidth;
+  const int64_t row_count = rows.count, row_stride = rows.stride, pitch = rows.pitch;
+  if (whole == 0) {
+    for (int64_t i = 0; i < count; ++i) {
+      const std::byte* from = source + i * lanes.stride;
+      for (int64_t row = 0; row < row_count; ++row) {
+        sums[row * pitch + i] += load_one<S>(from + row * row_stride);
+      }
+      lookahead.after_adding(row_count);
+    }
+    return;
+  }
   const auto add = [](T* at, Vec<T> terms)
                        GRADKIT_INLINE_LAMBDA { store<T>(at, load<T>(at) + terms); };
-  for (int64_t row = 0; row < rows.count; ++row) {
-    const std::byte* from = source + row * rows.stride;
-    T* to = sums + row * rows.pitch;
-    const auto add_vectors = [&](const auto& vector_at) GRADKIT_INLINE_LAMBDA {
-      for (int64_t i = 0; i < whole; i += kWidth) add(to + i, vector_at(from + i * stride));
-    };
-    if (stride == kItemBytes<S>) {
-      add_vectors([](const std::byte* at) GRADKIT_INLINE_LAMBDA { return load<S>(at); });
-    } else if (stride == 0) {
-      const Vec<T> terms = gather<S>(from, 0);
-      add_vectors([&](const std::byte*) GRADKIT_INLINE_LAMBDA { return terms; });
-    } else if (stride == -kItemBytes<S>) {
-      add_vectors([](const std::byte* at) GRADKIT_INLINE_LAMBDA {
-        return reverse(load<S>(at - (kWidth - 1) * kItemBytes<S>));
-      });
-    } else {
-      add_vectors([&](const std::byte* at) GRADKIT_INLINE_LAMBDA { return gather<S>(at, stride); });
+  const auto add_all = [&](int64_t stride) GRADKIT_INLINE_LAMBDA {
+    for (int64_t row = 0; row < row_count; ++row) {
+      const std::byte* from = source + row * row_stride;
+      T* to = sums + row * pitch;
+      for (int64_t i = 0; i < whole;) {
+        const int64_t burst = lesser(kBurst, whole - i);
+        for (const int64_t end = i + burst; i < end; i += kWidth) {
+          add(to + i, load_strided<S>(from + i * stride, stride));
+        }
+        lookahead.after_adding(burst);
+      }
     }
-    for (int64_t i = whole; i < lanes.count; ++i) to[i] += load_one<S>(from + i * stride);
-  }
+    if (whole == count) return;
+    // The last vector steps back, and drops the lanes that have been added. It comes this late
+    // because loading part of a recent store stalls.
+    const int64_t last = count - kWidth;
+    const auto fresh = ElementLanes<T>(last - whole).within(kWidth);
+    for (int64_t row = 0; row < row_count; ++row) {
+      add(sums + row * pitch + last,
+          keep_if(fresh, load_strided<S>(source + row * row_stride + last * stride, stride)));
+    }
+  };
+  // Constant strides leave no test in the loop.
+  if (lanes.stride == kItem) return add_all(kItem);
+  if (lanes.stride == 0) return add_all(0);
+  add_all(lanes.stride);
 }
 
 template <class S>
-void sum_any_strides(const Work& work, const Tile& tile, const Terms& terms) {
+void sum_any_strides(const Work& work, const Tile& tile, const Terms& terms, Lookahead& lookahead) {
   __builtin_memset(tile.sums, 0, static_cast<size_t>(work.tile_bytes));
   if (terms.elements.empty()) return;
   const TileAxis &hop = work.axes[kHop], &phase = work.axes[kPhase];
@@ -58,7 +79,7 @@ void sum_any_strides(const Work& work, const Tile& tile, const Terms& terms) {
     const Range hops = tile_hops.within(terms.windows.shifted(lag));
     const Range phases = tile_phases.within(terms.elements.shifted(-lag * work.step));
     if (phases.empty()) continue;
-    const std::byte* source = tile.grad + (hops.begin - lag) * hop.strides[kGrad] +
+    const std::byte* source = tile.grad_out + tile.grad + (hops.begin - lag) * hop.strides[kGrad] +
                               (lag * work.step + phases.begin) * phase.strides[kGrad];
     auto* sums = reinterpret_cast<Compute<S>*>(tile.sums) +
                  (hops.begin - tile_hops.begin) * hop.pitch +
@@ -72,7 +93,7 @@ void sum_any_strides(const Work& work, const Tile& tile, const Terms& terms) {
     for (int64_t a = 0; a < box[0].count; ++a) {
       for (int64_t b = 0; b < box[1].count; ++b) {
         add_rows<S>(source + a * box[0].stride + b * box[1].stride,
-                    sums + a * box[0].pitch + b * box[1].pitch, box[2], box[3]);
+                    sums + a * box[0].pitch + b * box[1].pitch, box[2], box[3], lookahead);
       }
     }
   }

@@ -1,75 +1,126 @@
 // unfold_grad sums a tile of outputs in the cache, one run of terms at a time, and writes it once.
-#include "ops/unfold/along_windows.h"
 #include "ops/unfold/any_strides.h"
+#include "ops/unfold/long_windows.h"
 #include "ops/unfold/output.h"
+#include "ops/unfold/short_windows.h"
 #include "simd/pairwise.h"
 
 namespace gradkit::GRADKIT_ISA {
 namespace {
 
+// Asking whether to stop reads the clock, which takes as long as a small run.
+constexpr int64_t kRunsPerPoll = 64;
+
+// A small run takes little longer than one trip to memory.
+constexpr int64_t kRunsAhead = 2;
+
+Terms all_terms(const Work& work) { return {{0, work.windows}, {0, work.size}}; }
+
 Tile tile_at(const Work& work, const Launch& launch, int64_t index, std::byte* scratch) {
   Tile tile;
   for (int i = kTileRank - 1; i >= 0; --i) {
-    const TileAxis& axis = work.axes[work.order[i]];
+    const TileAxis& axis = work.axes[work.walk[i]];
     int64_t begin = -axis.lead;
     if (axis.tiles > 1) {
       begin += index % axis.tiles * axis.extent;
       index /= axis.tiles;
     }
-    tile.ranges[work.order[i]] = Range{begin, begin + axis.extent}.within({0, axis.size});
+    tile.ranges[work.walk[i]] = Range{begin, begin + axis.extent}.within({0, axis.size});
   }
   const Offsets batch = work.batch.offsets_at(index);
   const auto offset = [&](int operand) {
     return batch[operand] + tile.ranges[kInner].begin * work.axes[kInner].strides[operand] +
            tile.ranges[kOuter].begin * work.axes[kOuter].strides[operand];
   };
-  tile.grad = launch.inputs[0] + offset(kGrad);
+  tile.grad = offset(kGrad);
   tile.out = launch.outputs[0] + offset(kOut);
-  tile.grad_bytes = launch.inputs[0] + work.first_byte;
+  tile.grad_out = launch.inputs[0];
   tile.sums = scratch;
   return tile;
 }
 
 template <class S>
-void sum_run(const Work& work, const Tile& tile, const Terms& terms) {
-  if (work.path == Path::kAlongWindows) return AlongWindows<S>(work, tile, terms).sum();
-  sum_any_strides<S>(work, tile, terms);
+void sum_run(const Work& work, const Tile& tile, const Terms& terms, Lookahead& lookahead) {
+  if (work.path == Path::kAnyStrides) return sum_any_strides<S>(work, tile, terms, lookahead);
+  if (work.path == Path::kShortWindows &&
+      (terms.elements.count() < kLongWindow || work.axes[kPhase].pitch != 1)) {
+    return ShortWindows<S>(work, tile, terms, lookahead).sum();
+  }
+  LongWindows<S, Compute<S>, false>::sum(work, tile, terms, lookahead);
 }
+
+// The runs of a tile's terms. Up to position `size`, every output's first term is in window 0, so a
+// run is a range of windows. From there on the first term is in the last step of its window, so a
+// run is a range of elements.
+class Runs {
+ public:
+  Runs(const Work& work, Range positions)
+      : work_(work), positions_(positions), from_first_window_(positions.end <= work.size) {}
+
+  int64_t count() const {
+    const int64_t most_terms = from_first_window_
+                                   ? ceil_div(positions_.end, work_.step)
+                                   : work_.windows - (positions_.begin - work_.size) / work_.step;
+    return greater<int64_t>(1, ceil_div(lesser(most_terms, work_.terms), kRunLength));
+  }
+
+  Terms operator[](int64_t run) const {
+    const Terms all = all_terms(work_);
+    if (from_first_window_) {
+      return {all.windows.within(Range{0, kRunLength}.shifted(run * kRunLength)), all.elements};
+    }
+    const int64_t width = kRunLength * work_.step;
+    return {all.windows, all.elements.within(Range{-width, 0}.shifted(work_.size - run * width))};
+  }
+
+ private:
+  const Work& work_;
+  const Range positions_;
+  const bool from_first_window_;
+};
 
 // Gives up, leaving the sums unfinished, if the call is interrupted.
 template <class S>
-void sum_tile(const Work& work, const Tile& tile, const Worker& worker) {
-  const Terms all{{0, work.windows}, {0, work.size}};
-  if (work.terms <= kRunLength) return sum_run<S>(work, tile, all);
-
-  // Up to position `size`, every output's first term is in window 0, so a run is a range of
-  // windows. From there on the first term is in a window's last step, so it is a range of elements.
-  const Range hops = tile.ranges[kHop], phases = tile.ranges[kPhase];
-  const int64_t first = hops.begin * work.step + phases.begin;
-  const int64_t last = (hops.end - 1) * work.step + phases.end - 1;
-  const bool from_first_window = last < work.size;
-  const int64_t most_terms =
-      from_first_window ? last / work.step + 1 : work.windows - (first - work.size) / work.step;
-  const int64_t runs = greater<int64_t>(1, ceil_div(lesser(most_terms, work.terms), kRunLength));
-  const int64_t run_elements = kRunLength * work.step;
-
+void sum_runs(const Work& work, const Tile& tile, Lookahead& lookahead, const Worker& worker) {
+  const Runs runs(work, tile.positions(work));
+  const int64_t count = runs.count(), vectors = work.tile_bytes / kVectorBytes;
   auto* sums = reinterpret_cast<Vec<Compute<S>>*>(tile.sums);
-  const int64_t vectors = work.tile_bytes / kVectorBytes;
-  for (int64_t run = 0; run < runs && !worker.should_stop(); ++run) {
-    Terms terms = all;
-    if (from_first_window) {
-      terms.windows = all.windows.within(Range{0, kRunLength}.shifted(run * kRunLength));
-    } else {
-      terms.elements =
-          all.elements.within(Range{-run_elements, 0}.shifted(work.size - run * run_elements));
-    }
-    sum_run<S>(work, tile, terms);
+  for (int64_t run = 0; run < count; ++run) {
+    if (run % kRunsPerPoll == kRunsPerPoll - 1 && worker.should_stop()) return;
+    if (work.fetch == Fetch::kByRun) lookahead.aim_at_run(work, tile, runs[run + kRunsAhead]);
+    sum_run<S>(work, tile, runs[run], lookahead);
     for (int64_t i = 0; i < vectors; ++i) {
       Vec<Compute<S>> part[] = {sums[i]};
-      add_pairwise(part, run, run == runs - 1, sums + vectors + i, vectors);
+      add_pairwise(part, run, run == count - 1, sums + vectors + i, vectors);
       sums[i] = part[0];
     }
   }
+}
+
+template <class S>
+void run_tiles(const Work& work, const Launch& launch, Range indices, const Worker& worker) {
+  std::byte* scratch = launch.scratch + worker.index() * work.thread_bytes;
+  Lookahead lookahead(launch.inputs[0]);
+  Tile tiles[2] = {tile_at(work, launch, indices.begin, scratch)};
+  for (int64_t index = indices.begin, now = 0; index < indices.end; ++index, now ^= 1) {
+    const Tile& tile = tiles[now];
+    Tile& next = tiles[now ^ 1];
+    const bool last = index + 1 == indices.end;
+    if (!last) next = tile_at(work, launch, index + 1, scratch);
+    if (work.path == Path::kLongWindowsDirect) {
+      LongWindows<S, S, true>::sum(work, tile, all_terms(work), lookahead);
+      continue;
+    }
+    lookahead.stop();
+    if (work.fetch == Fetch::kByTile && !last) lookahead.aim_at_tile(work, tile, next);
+    if (work.terms <= kRunLength) {
+      sum_run<S>(work, tile, all_terms(work), lookahead);
+    } else {
+      sum_runs<S>(work, tile, lookahead, worker);
+    }
+    TileWriter(work, tile, lookahead).write();
+  }
+  if (work.streams) finish_streaming();
 }
 
 }  // namespace
@@ -80,13 +131,9 @@ void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const unfold::Work& work,
                                                      const Launch& launch) {
   using namespace GRADKIT_ISA;
   const auto run_task = [&](int64_t task, const Worker& worker) {
-    std::byte* scratch = launch.scratch + worker.index() * work.thread_bytes;
-    const int64_t end = lesser(work.tiles, (task + 1) * work.task_tiles);
-    for (int64_t index = task * work.task_tiles; index < end; ++index) {
-      const Tile tile = tile_at(work, launch, index, scratch);
-      with_storage(work.dtype, [&]<class S>(S) { sum_tile<S>(work, tile, worker); });
-      write_tile(work, tile);
-    }
+    const Range tiles =
+        Range{0, work.task_tiles}.shifted(task * work.task_tiles).within({0, work.tiles});
+    with_storage(work.dtype, [&]<class S>(S) { run_tiles<S>(work, launch, tiles, worker); });
   };
   parallel_for(work.threads, ceil_div(work.tiles, work.task_tiles), launch.interrupt, run_task);
 }

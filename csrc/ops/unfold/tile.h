@@ -29,15 +29,47 @@ GRADKIT_INLINE Compute<S> load_one(const std::byte* source) {
   return Storage<S>::widen(typename Storage<S>::Raw{read<typename Storage<S>::Item>(source)})[0];
 }
 
+// Numbers the lanes of a Vec<T>, to tell which of them hold elements of a window.
+template <class T>
+class ElementLanes {
+ public:
+  // The numbers are kept offset by INT32_MIN, so that one signed comparison checks both ends.
+  GRADKIT_INLINE explicit ElementLanes(int64_t first) {
+    unroll<kLanes<float>>([&](auto i) { numbers_[+i] = i * kLanes<T> / kLanes<float>; });
+    advance(first + INT32_MIN);
+  }
+
+  GRADKIT_INLINE void advance(int64_t by) { numbers_ += static_cast<uint32_t>(by); }
+
+  // The lanes whose number is at least 0 and less than `size`.
+  GRADKIT_INLINE auto within(int64_t size) const {
+    return bit_cast<Vec<int32_t>>(numbers_) < static_cast<int32_t>(size + INT32_MIN);
+  }
+
+ private:
+  Bits<float> numbers_ = {};
+};
+
 struct Tile {
   Range ranges[kTileRank];
-  // Window 0, element 0 and position 0, at the tile's first inner and outer index.
-  const std::byte* grad;
+  const std::byte* grad_out;
+  // Of window 0, element 0 and position 0, at the tile's first inner and outer index: the offset in
+  // grad_out, and the address in `out`.
+  int64_t grad;
   std::byte* out;
-  // The lowest address in grad_out.
-  const std::byte* grad_bytes;
   // In the compute type, from the tile's first output, with the pitches of Work::axes.
   std::byte* sums;
+
+  int64_t outputs() const {
+    return ranges[kInner].count() * ranges[kOuter].count() * ranges[kHop].count() *
+           ranges[kPhase].count();
+  }
+
+  // From the tile's first to its last, which may not have all of those between them.
+  Range positions(const Work& work) const {
+    return {ranges[kHop].begin * work.step + ranges[kPhase].begin,
+            (ranges[kHop].end - 1) * work.step + ranges[kPhase].end};
+  }
 };
 
 }  // namespace gradkit::GRADKIT_ISA

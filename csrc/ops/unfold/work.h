@@ -20,11 +20,20 @@ enum { kGrad, kOut };
 enum { kInner, kOuter, kHop, kPhase, kTileRank };
 
 enum class Path {
-  // For a grad_out without holes, contiguous along its windows' elements. The phase axis holds all
-  // the positions, and there is one hop.
-  kAlongWindows,
+  // For windows that are contiguous in grad_out. The phase axis holds all the positions, and there
+  // is one hop.
+  kShortWindows,
+  kLongWindows,
+  // The same, straight into `out` instead of a tile.
+  kLongWindowsDirect,
   kAnyStrides,
 };
+
+// From this size or step, most vectors lie wholly inside or outside a window.
+inline constexpr int64_t kLongWindow = 96;
+
+// Which terms are fetched early: the next tile's, or where those are too many, a later run's.
+enum class Fetch { kNothing, kByTile, kByRun };
 
 struct TileAxis {
   int64_t size = 1;
@@ -48,22 +57,30 @@ struct Work {
   int64_t step;
   // The most terms that an output has.
   int64_t terms;
-  // The bytes of grad_out, from its address.
-  int64_t first_byte;
-  int64_t end_byte;
+  // The bytes, from grad_out's address, that a vector may load though it needs only some of them:
+  // all of grad_out, or none if it has holes.
+  int64_t first_readable = 0;
+  int64_t end_readable = 0;
 
   // The dimensions that are not axes of a tile.
   Nest batch;
   TileAxis axes[kTileRank];
-  // The axes as a tile holds them, and as tiles follow one another. Vectors run along the last.
+  // The axes as a tile holds them, and as tiles follow one another, slowest first.
   int order[kTileRank];
+  int walk[kTileRank];
 
   int64_t tiles = 0;
   int64_t task_tiles;
   int threads;
-  // Each thread's scratch is a tile, and then its stack of partial sums.
-  int64_t tile_bytes;
-  int64_t thread_bytes;
+  // Each thread's scratch is a tile, and then its stack of partial sums or room to transpose it.
+  int64_t tile_bytes = 0;
+  int64_t thread_bytes = 0;
+
+  // Whether `out` is written past the cache.
+  bool streams;
+  Fetch fetch = Fetch::kNothing;
+  // For the direct path: from the earliest open window to the memory it fetches, or 0 for none.
+  int64_t prefetch_bytes = 0;
 };
 
 }  // namespace gradkit::unfold

@@ -1,0 +1,123 @@
+// The path for contiguous windows that are long or far apart. It walks along a row in blocks of
+// consecutive vectors, and only a window that begins or ends in a block needs masks.
+#pragma once
+
+#include "ops/unfold/streaming.h"
+#include "ops/unfold/windows.h"
+
+namespace gradkit::GRADKIT_ISA {
+
+// Reads items of type S, and writes items of type To: to the tile, or if `direct` to `out`.
+template <class S, class To, bool direct>
+class LongWindows {
+ public:
+  static void sum(const Work& work, const Tile& tile, const Terms& terms, Lookahead& lookahead) {
+    const TileAxis &inner = work.axes[kInner], &outer = work.axes[kOuter];
+    Windows windows(work, tile, terms);
+    const int64_t origin = windows.origin;
+    for (int64_t o = 0; o < tile.ranges[kOuter].count(); ++o) {
+      for (int64_t i = 0; i < tile.ranges[kInner].count(); ++i) {
+        windows.origin = origin + o * outer.strides[kGrad] + i * inner.strides[kGrad];
+        std::byte* target =
+            direct ? tile.out + o * outer.strides[kOut] + tile.ranges[kPhase].begin * kItem
+                   : tile.sums + (o * outer.pitch + i * inner.pitch) * kItemBytes<T>;
+        sum_row(work, tile.grad_out, windows, target, lookahead);
+      }
+    }
+  }
+
+ private:
+  using T = Compute<S>;
+  static constexpr int kWidth = kLanes<T>;
+  static constexpr int64_t kItem = kItemBytes<S>;
+  // Enough to hide the latency of the additions. More would waste more lanes at a window's ends.
+  static constexpr int kVectors = 4;
+  static constexpr int64_t kBlock = kVectors * kWidth;
+
+  [[gnu::noinline]] static void sum_row(const Work& work, const std::byte* grad_out,
+                                        const Windows& windows, std::byte* target,
+                                        Lookahead& lookahead) {
+    const int64_t size = windows.size, step = windows.step, term_stride = windows.term_stride;
+    const int64_t first = windows.first_at(windows.positions.begin);
+    // The element at the block's start: of the earliest open window, and of one after the last.
+    int64_t element = windows.positions.begin - first * step;
+    int64_t past_element = windows.positions.begin - windows.count * step;
+    int64_t offset = windows.origin + first * windows.stride + element * kItem;
+    // Without a tile there is no lookahead. Instead a later window is fetched from its start, as
+    // fast as terms are used up, which takes one step.
+    const int64_t ahead = work.prefetch_bytes, fetch_rate = ahead != 0 ? kItem : 0;
+    int64_t fetched = offset + ahead;
+
+    // A short first block aligns the others, so that they can be streamed.
+    const int64_t to_line = bytes_to_line(target);
+    const bool streams = direct && work.streams && to_line % kItemBytes<To> == 0;
+    int64_t count = streams ? to_line / kItemBytes<To> % kBlock : kBlock;
+    for (int64_t left = windows.positions.count(); left > 0; left -= count, count = kBlock) {
+      Vec<T> sums[kVectors] = {};
+      const int64_t end = greater(past_element, -kBlock);
+      for (int64_t k = element, at = offset; k > end; k -= step, at += term_stride) {
+        unroll<direct ? ceil_div(kBlock * kItem, kLineBytes) : 0>(
+            [&](auto i) GRADKIT_INLINE_LAMBDA { prefetch_at(grad_out, fetched + i * kLineBytes); });
+        if (__builtin_expect(k >= 0 && k <= size - kBlock, 1)) {
+          add_block(sums, grad_out + at);
+          fetched += kBlock * fetch_rate;
+        } else {
+          const Range lanes = Range{-k, size - k}.within({0, kBlock});
+          add_part(sums, work, grad_out, at, lanes);
+          fetched += lanes.count() * fetch_rate;
+        }
+      }
+
+      if (__builtin_expect(count < kBlock || left < kBlock, 0)) {
+        count = lesser(count, left);
+        T spilled[kBlock];
+        store_block<T>(spilled, sums);
+        store_row<To>(spilled, target, count);
+      } else if (streams) {
+        stream<To>(target, sums);
+      } else {
+        store_block<To>(target, sums);
+      }
+      if (!direct) lookahead.after_adding(count * windows.terms);
+
+      target += count * kItemBytes<To>;
+      offset += count * kItem;
+      past_element += count;
+      for (element += count; element >= size; element -= step) {
+        offset += term_stride;
+        fetched += windows.stride - size * kItem;
+      }
+    }
+  }
+
+  template <class Item>
+  GRADKIT_INLINE static void store_block(void* target, const Vec<T> (&sums)[kVectors]) {
+    unroll<kVectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      store<Item>(static_cast<std::byte*>(target) + i * kWidth * kItemBytes<Item>, sums[i]);
+    });
+  }
+
+  GRADKIT_INLINE static void add_block(Vec<T> (&sums)[kVectors], const std::byte* source) {
+    unroll<kVectors>(
+        [&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] += load<S>(source + i * kWidth * kItem); });
+  }
+
+  // Adds `lanes` of the block at `offset`. The other lanes are loaded too, where that is allowed.
+  GRADKIT_INLINE static void add_part(Vec<T> (&sums)[kVectors], const Work& work,
+                                      const std::byte* grad_out, int64_t offset, Range lanes) {
+    if (offset < work.first_readable || offset + kBlock * kItem > work.end_readable) {
+      std::byte padded[kBlock * kItem] = {};
+      __builtin_memcpy(padded + lanes.begin * kItem, grad_out + (offset + lanes.begin * kItem),
+                       static_cast<size_t>(lanes.count() * kItem));
+      return add_block(sums, padded);
+    }
+    ElementLanes<T> elements(-lanes.begin);
+    unroll<kVectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      sums[i] +=
+          keep_if(elements.within(lanes.count()), load<S>(grad_out + offset + i * kWidth * kItem));
+      elements.advance(kWidth);
+    });
+  }
+};
+
+}  // namespace gradkit::GRADKIT_ISA

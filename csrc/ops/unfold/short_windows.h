@@ -1,0 +1,202 @@
+// The path for contiguous windows that are short. Nearly every load needs a mask, so it sums
+// together vectors whose masks are the same: those at one position of several rows, or those a
+// whole number of steps apart in one row.
+//
+// The lanes that are dropped come from neighbouring windows, which is why grad_out may have no
+// holes. The few vectors that would pass its two ends are read value by value.
+#pragma once
+
+#include "ops/unfold/lookahead.h"
+#include "ops/unfold/windows.h"
+#include "simd/cover.h"
+#include "simd/shuffle.h"
+
+namespace gradkit::GRADKIT_ISA {
+
+template <class S>
+class ShortWindows {
+ public:
+  ShortWindows(const Work& work, const Tile& tile, const Terms& terms, Lookahead& lookahead)
+      : work_(work), tile_(tile), windows_(work, tile, terms), lookahead_(lookahead) {}
+
+  void sum() const {
+    const bool by_inner =
+        woven() || tile_.ranges[kInner].count() >= kGroup || tile_.ranges[kOuter].count() == 1;
+    const Lines rows = lines_along(by_inner ? kInner : kOuter);
+    const Lines others = lines_along(by_inner ? kOuter : kInner);
+    for (int64_t i = 0; i < others.count; ++i) {
+      sum_rows(windows_.origin + i * others.stride,
+               reinterpret_cast<T*>(tile_.sums) + i * others.pitch, rows);
+    }
+  }
+
+ private:
+  using T = Compute<S>;
+  static constexpr int kWidth = kLanes<T>;
+  static constexpr int64_t kItem = kItemBytes<S>;
+  // Lines summed together share their masks, and hide the latency of each other's additions.
+  static constexpr int kGroup = 4;
+  // Woven lines have few terms, so it takes more of them to pay for the loop.
+  static constexpr int kWovenGroup = 8;
+  // A long sum pauses to fetch after this many windows. More lines at once would hold up its loads.
+  static constexpr int64_t kBurstWindows = 4;
+  // The values in 16 bytes, which is the widest transpose that is cheap.
+  static constexpr int kSquare = 16 / sizeof(T);
+
+  // Vectors of outputs whose terms lie alike: so many bytes apart in grad_out, and values apart in
+  // the tile.
+  struct Lines {
+    int64_t count;
+    int64_t stride;
+    int64_t pitch;
+  };
+
+  // The windows that reach a vector, and the element of the first that falls in lane 0.
+  struct Reach {
+    int64_t windows;
+    int64_t element;
+  };
+
+  // Whether the tile holds the inner rows side by side, as `out` does, and not one after another.
+  bool woven() const { return position_pitch_ != 1; }
+
+  Lines lines_along(int axis) const {
+    return {tile_.ranges[axis].count(), work_.axes[axis].strides[kGrad], work_.axes[axis].pitch};
+  }
+
+  // A number of positions that is whole steps and, to within an eighth, whole vectors.
+  int64_t period() const {
+    int64_t period = windows_.step;
+    while (period < kWidth || (-period & (kWidth - 1)) > period / 8) period += windows_.step;
+    return period;
+  }
+
+  // Away from a row's ends the windows repeat, so the periods of one row can be lines too.
+  void sum_rows(int64_t offset, T* sums, const Lines& rows) const {
+    const Range all = windows_.positions;
+    const int64_t step = windows_.step;
+    const Range steady = all.within({windows_.size - step, windows_.count * step});
+    if (woven() || steady.count() <= rows.count * kWidth) return sweep(offset, sums, all, rows);
+    const int64_t pitch = period();
+    const Lines periods{steady.count() / pitch, pitch / step * windows_.stride, pitch};
+    if (periods.count <= rows.count) return sweep(offset, sums, all, rows);
+    sweep(offset, sums, {all.begin, steady.begin}, rows);
+    for (int64_t row = 0; row < rows.count; ++row) {
+      sweep(offset + row * rows.stride, sums + row * rows.pitch,
+            {steady.begin, steady.begin + pitch}, periods);
+    }
+    const int64_t done = steady.begin + periods.count * pitch;
+    if (done < all.end) sweep(offset, sums, {lesser(done, all.end - kWidth), all.end}, rows);
+  }
+
+  // The last vector steps back to end with `positions`. If they are fewer than a vector, it spills
+  // into the sums that follow.
+  void sweep(int64_t offset, T* sums, Range positions, const Lines& lines) const {
+    for (int64_t next = positions.begin; next < positions.end; next += kWidth) {
+      const int64_t position = greater(positions.begin, lesser(next, positions.end - kWidth));
+      const int64_t begun = ceil_div(greater<int64_t>(position + kWidth, 0), windows_.step);
+      const int64_t end = lesser(begun, windows_.count);
+      const int64_t first = lesser(windows_.first_at(position), end);
+      const Reach reach{end - first, position - first * windows_.step};
+      sum_lines(offset + first * windows_.stride + reach.element * kItem,
+                sums + (position - windows_.positions.begin) * position_pitch_, lines, reach);
+    }
+  }
+
+  GRADKIT_INLINE bool is_readable(int64_t offset, const Lines& lines, Reach reach) const {
+    const int64_t across = (lines.count - 1) * lines.stride;
+    const int64_t down = (reach.windows - 1) * windows_.term_stride;
+    const int64_t low = offset + lesser<int64_t>(across, 0) + lesser<int64_t>(down, 0);
+    return reach.windows == 0 ||
+           (low >= work_.first_readable &&
+            low + magnitude(across) + magnitude(down) + kWidth * kItem <= work_.end_readable);
+  }
+
+  // Writes the lines in order.
+  GRADKIT_INLINE void sum_lines(int64_t offset, T* target, const Lines& lines, Reach reach) const {
+    if (!is_readable(offset, lines, reach)) return sum_halves(offset, target, lines, reach);
+    if (lines.count >= kWovenGroup && woven())
+      return sum_groups<kWovenGroup>(offset, target, lines, reach);
+    if (lines.count >= kGroup) return sum_groups<kGroup>(offset, target, lines, reach);
+    sum_groups<1>(offset, target, lines, reach);
+  }
+
+  [[gnu::noinline]] void sum_halves(int64_t offset, T* target, const Lines& lines,
+                                    Reach reach) const {
+    if (lines.count == 1) return sum_by_value(offset, target, reach);
+    const Range halves[] = {{0, lines.count / 2}, {lines.count / 2, lines.count}};
+    for (const Range& half : halves) {
+      sum_lines(offset + half.begin * lines.stride, target + half.begin * lines.pitch,
+                {half.count(), lines.stride, lines.pitch}, reach);
+    }
+  }
+
+  template <int group>
+  [[gnu::noinline]] void sum_groups(int64_t offset, T* target, const Lines& lines,
+                                    Reach reach) const {
+    const int64_t size = windows_.size, step = windows_.step, term_stride = windows_.term_stride;
+    const int64_t stride = lines.stride, pitch = lines.pitch, position_pitch = position_pitch_;
+    const std::byte* grad_out = tile_.grad_out;
+    const ElementLanes<T> first_elements(reach.element);
+    Lookahead& lookahead = lookahead_;
+    const bool in_bursts = reach.windows > 4 * kBurstWindows;
+    const int64_t burst = in_bursts ? kBurstWindows : reach.windows;
+    const int64_t terms =
+        group * kWidth * windows_.terms / (in_bursts ? ceil_div(reach.windows, kBurstWindows) : 1);
+    cover(lines.count, group, [&](int64_t line) GRADKIT_INLINE_LAMBDA {
+      ElementLanes<T> elements = first_elements;
+      Vec<T> sums[group] = {};
+      int64_t at = offset + line * stride;
+      int64_t left = reach.windows;
+      do {
+        lookahead.after_adding(terms);
+        for (const int64_t rest = greater<int64_t>(left - burst, 0); left > rest;
+             --left, at += term_stride) {
+          unroll<group>([&](auto i) GRADKIT_INLINE_LAMBDA {
+            sums[i] += keep_if(elements.within(size), load<S>(grad_out + at + i * stride));
+          });
+          elements.advance(-step);
+        }
+      } while (left > 0);
+      if (position_pitch != 1) return store_woven(target + line, position_pitch, sums);
+      unroll<group>([&](auto i)
+                        GRADKIT_INLINE_LAMBDA { store<T>(target + (line + i) * pitch, sums[i]); });
+    });
+  }
+
+  // Lane j of sums[i] goes to target[j * pitch + i].
+  template <int group>
+  GRADKIT_INLINE static void store_woven(T* target, int64_t pitch, const Vec<T> (&sums)[group]) {
+    constexpr int kSide = lesser(group, kSquare);
+    unroll<group / kSide>([&](auto part) GRADKIT_INLINE_LAMBDA {
+      Vec<T> square[kSide];
+      unroll<kSide>([&](auto i) GRADKIT_INLINE_LAMBDA { square[i] = sums[part * kSide + i]; });
+      transpose_groups(square);
+      unroll<kWidth>([&](auto lane) GRADKIT_INLINE_LAMBDA {
+        write_piece<kSide * sizeof(T), lane / kSide>(target + lane * pitch + part * kSide,
+                                                     square[lane % kSide]);
+      });
+    });
+  }
+
+  void sum_by_value(int64_t offset, T* target, Reach reach) const {
+    for (int lane = 0; lane < kWidth; ++lane) {
+      T sum = 0;
+      int64_t at = offset + lane * kItem, element = reach.element + lane;
+      for (int64_t left = reach.windows; left > 0 && element >= 0; --left) {
+        if (element < windows_.size) sum += load_one<S>(tile_.grad_out + at);
+        at += windows_.term_stride;
+        element -= windows_.step;
+      }
+      target[lane * position_pitch_] = sum;
+    }
+  }
+
+  const Work& work_;
+  const Tile& tile_;
+  const Windows windows_;
+  Lookahead& lookahead_;
+  const int64_t position_pitch_ = work_.axes[kPhase].pitch;
+};
+
+}  // namespace gradkit::GRADKIT_ISA
