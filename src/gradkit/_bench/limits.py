@@ -19,8 +19,8 @@ from gradkit._bench.problems import Cdist
 _Runs: TypeAlias = dict[str, Callable[[], Any]]
 
 # A matrix-vector product reads several rows at once, which draws more bandwidth from some CPUs
-# than one stream does. Rows a page long keep the streams apart and the vector in cache.
-_ROW = 1024
+# than one stream does. Rows of several pages keep the streams apart and the vector in cache.
+_ROW = 10_000
 
 
 def matmuls(problem: Cdist, *, with_torch: bool) -> _Runs:
@@ -48,7 +48,7 @@ def streams(inputs: tuple[Array, ...], out: Array, *, with_torch: bool) -> _Runs
         "BLAS stream": _blas_stream(copies, reads),
     }
     if with_torch:
-        runs["PyTorch stream"] = _torch_stream(copies, reads)
+        runs |= _torch_streams(copies, reads)
     return runs
 
 
@@ -117,16 +117,22 @@ def _blas_stream(copies: list[tuple[Array, Array]], reads: list[Array]) -> Calla
     return run
 
 
-def _torch_stream(copies: list[tuple[Array, Array]], reads: list[Array]) -> Callable[[], None]:
+def _torch_streams(copies: list[tuple[Array, Array]], reads: list[Array]) -> _Runs:
     import torch
 
     pairs = [(torch.from_numpy(target), torch.from_numpy(source)) for target, source in copies]
     sources = [torch.from_numpy(words.view(np.float32)) for words in reads]
+    halves = [
+        source[: len(source) // 2 * 2].view(2, len(source) // 2).unbind() for source in sources
+    ]
 
-    def run() -> None:
+    def run(readers: list[Callable[[], Any]]) -> None:
         for target, source in pairs:
             target.copy_(source)
-        for source in sources:
-            source.sum()
+        for read in readers:
+            read()
 
-    return run
+    return {
+        "PyTorch stream": partial(run, [source.sum for source in sources]),
+        "PyTorch double stream": partial(run, [partial(torch.dot, *pair) for pair in halves]),
+    }
