@@ -78,6 +78,17 @@ def test_a_result_too_large_to_allocate(dtype):
         gt.cdist(points, points)
 
 
+@pytest.mark.parametrize("function", [gt.cdist, gt.silu_mul])
+def test_a_storage_freed_under_its_tensor(function):
+    """Sharded training does this to parameters, also between the forward and the backward."""
+    x = ones(9, 64, requires_grad=True)[1:]
+    loss = function(x, x).sum()
+    x.untyped_storage().resize_(0)
+    for call in (lambda: function(x, x), loss.backward):
+        with pytest.raises(TypeError, match="has 0 bytes of memory behind it"):
+            call()
+
+
 @each_case
 def test_meta_tensors_get_the_real_layout(case):
     def layouts(device):

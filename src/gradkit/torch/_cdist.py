@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradkit._arguments import norm_order
-from gradkit._frameworks.torch import describe, run
+from gradkit._frameworks.torch import describe
 from gradkit.torch._norm import Norm, differences, summed_per_point
 from gradkit.torch._operation import Compute, Gradients, NativeCall, Operation, Shape
 from gradkit.torch._tensors import check_dense, compute_type, is_autocasting, is_sharded
@@ -83,7 +83,7 @@ class Cdist(Operation):
                 raise MemoryError(
                     f"cdist: cannot allocate the result, of shape {shape} and dtype float32"
                 ) from error
-        return run(self.native, (x1, x2), (), p, outputs)[0]
+        return self.compute_into(outputs, *args)
 
     def batched(self, mapped: Sequence[bool], x1: Tensor, x2: Tensor, p: float, wide: bool) -> Any:
         return self(_with_rank(x1, x2.ndim), _with_rank(x2, x1.ndim), p, wide)

@@ -16,7 +16,7 @@ from torch._compile import _disable_dynamo
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
-from gradkit._frameworks.torch import resolved, run
+from gradkit._frameworks.torch import check_storage, resolved, run
 from gradkit._native import operators
 from gradkit.torch._tensors import are_plain, check_call, check_devices
 
@@ -106,7 +106,14 @@ class Operation(ABC):
 
     def compute(self, *args: Any) -> Any:
         """Run the kernel on plain tensors."""
-        results = run(self.native, *self.native_call(*args), None)
+        return self.compute_into(None, *args)
+
+    def compute_into(self, outputs: tuple[Tensor, ...] | None, *args: Any) -> Any:
+        operands, integers, real = self.native_call(*args)
+        for name, tensor in zip(self.tensor_names, operands, strict=True):
+            if tensor is not None:
+                check_storage(self.name, name, tensor)
+        results = run(self.native, operands, integers, real, outputs)
         return results[0] if len(results) == 1 else results
 
     def result_type(self, *args: Any) -> torch.dtype:
