@@ -98,7 +98,7 @@ CASE(lifetime, only_the_last_user_resets_the_device) {
 }
 
 CASE(lifetime, exit_with_work_queued) {
-  // Days of work, so a process that finished it would be ended for its time.
+  // Hours of work, so a process that finished it would be ended for its time.
   const aclrtStream first = new_stream(), second = new_stream();
   const aclrtEvent event = new_event();
   queue_distances(first, 2048, 4096, 4000);
