@@ -29,8 +29,18 @@ class BlockMapper {
     finish_streaming();
   }
 
-  // Whether a block may be of any size, because it goes through no tile.
+  // Whether a block may be of any size, because it goes through none of the mapper's tiles.
   bool unbounded() const { return !tiling_.tiled && streaming_ == Streaming::kOff; }
+
+  // The columns of a block whose last output starts at `out`. The pieces of a long row end with a
+  // line, so that all but the first and last are whole lines.
+  int64_t block_columns(const std::byte* out) const {
+    if (streaming_ != Streaming::kByRow || tiling_.block_rows > 1 ||
+        tiling_.block_columns == tiling_.columns.size) {
+      return tiling_.block_columns;
+    }
+    return tiling_.block_columns - reinterpret_cast<uintptr_t>(out) % kLineBytes / sizeof(S);
+  }
 
   void map(Places places, int64_t rows, int64_t columns) {
     if (!tiling_.tiled) return map_dense(places, rows, columns);

@@ -58,14 +58,52 @@ void transpose_rows(const std::byte* from, int64_t from_stride, int64_t rows, in
   }
 }
 
+// Takes the even lanes of the first vector and the odd ones of the second.
+template <int lanes>
+constexpr int alternate_lane(int i) {
+  return 2 * i + (i >= lanes / 2);
+}
+
+// For rows of at least a vector whose items are all the same one, as the gradient of a sum's are,
+// or every second one, as interleaved gates are.
+template <class Item>
+void copy_regular_rows(const std::byte* source, const Block& block, std::byte* tile,
+                       int64_t pitch) {
+  using V = Vec<Item>;
+  constexpr int64_t kItem = sizeof(Item);
+  constexpr int64_t kPrefetchBytes = 2048;
+  const int64_t bytes = block.columns * kItem;
+  const bool repeated = block.column_stride == 0;
+  for (int64_t row = 0; row < block.rows; ++row) {
+    const std::byte* from = source + row * block.row_stride;
+    const V first = splat(read<Item>(from));
+    for (int64_t next = 0; next < bytes; next += kVectorBytes) {
+      const int64_t at = lesser(next, bytes - kVectorBytes);
+      V values = first;
+      if (!repeated) {
+        prefetch(from + 2 * at + kPrefetchBytes);
+        // The second load steps back an item, so as to end with the last one wanted.
+        values = shuffle<alternate_lane<kLanes<Item>>>(
+            read<V>(from + 2 * at), read<V>(from + 2 * at + kVectorBytes - kItem));
+      }
+      write(tile + row * pitch + at, values);
+    }
+  }
+}
+
+// Calls body(Item{}) with the unsigned type of this size.
+template <class Body>
+GRADKIT_INLINE void with_item(int64_t bytes, const Body& body) {
+  bytes == 2 ? body(uint16_t{}) : bytes == 4 ? body(uint32_t{}) : body(uint64_t{});
+}
+
 // Returns false, and does nothing, if the block is too small.
 bool try_transposing(int64_t item, const std::byte* from, int64_t from_stride, int64_t rows,
                      int64_t columns, std::byte* to, int64_t to_stride) {
   if (rows * item < kSquareBytes || columns * item < kVectorBytes) return false;
-  const auto transposer = item == 2   ? transpose_rows<uint16_t>
-                          : item == 4 ? transpose_rows<uint32_t>
-                                      : transpose_rows<uint64_t>;
-  transposer(from, from_stride, rows, columns, to, to_stride);
+  with_item(item, [&]<class Item>(Item) {
+    transpose_rows<Item>(from, from_stride, rows, columns, to, to_stride);
+  });
   return true;
 }
 
@@ -98,6 +136,10 @@ void copy_to_tile(const std::byte* source, const Block& block, std::byte* tile, 
   if (row_stride == item &&
       try_transposing(item, source, column_stride, columns, rows, tile, pitch))
     return;
+  if ((column_stride == 0 || column_stride == 2 * item) && columns * item >= kVectorBytes) {
+    return with_item(
+        item, [&]<class Item>(Item) { copy_regular_rows<Item>(source, block, tile, pitch); });
+  }
   if (item > 2) return pack(source, block, tile, pitch / item);
   copy_through_floats(source, block, tile, {dtype, rows, columns, pitch, item});
 }

@@ -32,12 +32,11 @@ void map_task(const ElementwiseLoop& loop, const Launch& launch, Streaming strea
   BlockMapper<Formula, S> mapper(
       tiling, streaming, launch.scratch + loop.scratch + worker.index() * tiling.thread_bytes);
   const int64_t block_rows = mapper.unbounded() ? tiling.task_rows : tiling.block_rows;
-  const int64_t block_columns = mapper.unbounded() ? tiling.task_columns : tiling.block_columns;
   const int64_t end_plane = lesser(first_plane + loop.task_planes, loop.planes.count());
   for (int64_t plane = first_plane; plane < end_plane; ++plane) {
     const Offsets offsets = loop.planes.offsets_at(plane);
     for (int64_t row = area.first_row; row < area.end_row; row += block_rows) {
-      for (int64_t column = area.first_column; column < area.end_column; column += block_columns) {
+      for (int64_t column = area.first_column; column < area.end_column;) {
         Places places{{}, tiling.rows.strides, tiling.prefetch_bytes};
         unroll<Formula::kInputs + Formula::kOutputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
           const OperandSource source = loop.sources[i];
@@ -47,8 +46,11 @@ void map_task(const ElementwiseLoop& loop, const Launch& launch, Streaming strea
           places.data[i] = tensor + (source.offset + offsets[i] + row * tiling.rows.strides[i] +
                                      column * tiling.columns.strides[i]);
         });
-        mapper.map(places, lesser(block_rows, area.end_row - row),
-                   lesser(block_columns, area.end_column - column));
+        const std::byte* out = places.data[Formula::kInputs + Formula::kOutputs - 1];
+        const int64_t left = area.end_column - column;
+        const int64_t columns = mapper.unbounded() ? left : lesser(left, mapper.block_columns(out));
+        mapper.map(places, lesser(block_rows, area.end_row - row), columns);
+        column += columns;
       }
     }
   }

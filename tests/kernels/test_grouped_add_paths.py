@@ -34,6 +34,12 @@ def test_blocks_within_and_across_groups(width, dtype):
         assert_same_bits(by_counts(in_place, bias, counts, out=in_place), expected, layout)
 
 
+def test_a_strided_bias_much_wider_than_its_tile():
+    x, bias = normal((3, 40_000)), normal((2, 40_000), seed=1)
+    with using_threads(3):
+        assert_same_bits(by_counts(x, relayout(bias, "stepped"), [2, 1]), biased(x, bias, [2, 1]))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 @pytest.mark.parametrize("layout", ["contiguous", "transposed", "stepped"])
 def test_padding_keeps_every_bit_pattern(layout, dtype):

@@ -80,6 +80,19 @@ def test_transposed_operands(half, dtype):
             assert_same_bits(gradkit.swiglu_grad(grad_t, x, out=out), x_grad, isa)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [1, 3, 4, 8, 15, 16, 17, 33, 1100])
+def test_interleaved_gates_and_a_repeated_gradient(width, dtype):
+    grad, gate, up = (np.resize(row, (5, width)) for row in plain_row(dtype)[:3])
+    repeated = np.broadcast_to(grad[:, :1], grad.shape)
+    expected = gradkit.silu_mul_grad(repeated.copy(), gate, up)
+    interleaved = np.stack([gate, up], -1)
+    for isa in _native.available_isas():
+        with using_isa(isa):
+            result = gradkit.silu_mul_grad(repeated, interleaved[..., 0], interleaved[..., 1])
+        assert_same_bits(result, expected, isa)
+
+
 @pytest.mark.parametrize("layout", ["contiguous", "padded", "rotated", "transposed", "reversed"])
 @pytest.mark.parametrize("dim", [0, 1, 2])
 @pytest.mark.parametrize("half", [(6000, 2, 3), (5, 70, 130)], ids=str)
@@ -98,6 +111,7 @@ def test_planes_shared_between_threads(half, dim, layout):
         (100, "float32", "contiguous", 16, 0),
         (100, "float64", "contiguous", 0, 3),
         (2048, "bfloat16", "contiguous", 0, 0),
+        (2048, "float32", "contiguous", 16, 0),
         (1031, "float32", "contiguous", 63, 0),
         (1024, "float32", "transposed", 0, 0),
         (1031, "float32", "transposed", 4, 1),

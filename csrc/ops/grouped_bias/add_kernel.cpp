@@ -21,6 +21,7 @@ class BiasBlocks {
       : groups_(work.grouping, launch),
         bias_(launch.inputs[1]),
         strides_(work.bias),
+        width_(work.grouping.width),
         item_(item_size(work.grouping.dtype)),
         joined_(work.loop.tiling.joined),
         tile_(tile),
@@ -39,10 +40,9 @@ class BiasBlocks {
     if (one_group && dense && !joined_) return {bias + group_ * strides_.group, 0};
 
     const int64_t row_bytes = columns * item_;
-    if (one_group && group_ == repeated_group_ && column == repeated_column_)
-      return {tile_, row_bytes};
-    repeated_group_ = one_group ? group_ : -1;
-    repeated_column_ = column;
+    const bool whole_rows = columns == width_;
+    if (one_group && whole_rows && group_ == repeated_group_) return {tile_, row_bytes};
+    repeated_group_ = one_group && whole_rows ? group_ : -1;
     if (dense) {
       with_row_copier(row_bytes, [&](const auto& copy) GRADKIT_INLINE_LAMBDA {
         fill(bias, row, rows, row_bytes, copy);
@@ -73,13 +73,13 @@ class BiasBlocks {
   const Groups groups_;
   const std::byte* const bias_;
   const BiasStrides strides_;
+  const int64_t width_;
   const int64_t item_;
   const bool joined_;
   std::byte* const tile_;
   int64_t group_;
-  // What the tile holds, if that is one bias throughout. Only a task's last block has fewer rows.
+  // The group whose bias fills the tile, if any. Only a task's last block has fewer rows.
   int64_t repeated_group_ = -1;
-  int64_t repeated_column_ = 0;
 };
 
 std::byte* element(const std::byte* tensor, const Tiling& tiling, int operand, int64_t row,
@@ -98,17 +98,17 @@ void add_biases(const GroupedAddWork& work, const Launch& launch, Streaming stre
                     launch.scratch + work.bias_tiles + worker.index() * tiling.tile_bytes);
   for (int64_t row = area.first_row; row < area.end_row; row += tiling.block_rows) {
     const int64_t rows = lesser(tiling.block_rows, area.end_row - row);
-    for (int64_t column = area.first_column; column < area.end_column;
-         column += tiling.block_columns) {
-      const int64_t columns = lesser(tiling.block_columns, area.end_column - column);
+    for (int64_t column = area.first_column; column < area.end_column;) {
+      std::byte* const out = element(launch.outputs[0], tiling, kAddOut, row, column);
+      const int64_t columns = lesser(mapper.block_columns(out), area.end_column - column);
       const BiasBlocks::Rows bias = biases.fetch(row, rows, column, columns);
-      Places places{
-          {element(launch.inputs[0], tiling, kAddX, row, column), const_cast<std::byte*>(bias.data),
-           element(launch.outputs[0], tiling, kAddOut, row, column)},
-          tiling.rows.strides,
-          tiling.prefetch_bytes};
+      Places places{{element(launch.inputs[0], tiling, kAddX, row, column),
+                     const_cast<std::byte*>(bias.data), out},
+                    tiling.rows.strides,
+                    tiling.prefetch_bytes};
       places.row_strides[kAddBias] = bias.stride;
       mapper.map(places, rows, columns);
+      column += columns;
     }
   }
 }

@@ -27,10 +27,10 @@ constexpr int64_t kPanelBytes = 16 << 10;
 constexpr int64_t kLongRowBytes = 2048;
 // Far enough to cover the wait for memory.
 constexpr int64_t kPrefetchBytes = 768;
-// A tile of strided input takes half of the L1 cache. Its rows are one line if the input is
-// transposed, so that each column is read in long stretches.
+// A tile of strided input takes half of the L1 cache, unless a run of rows needs more. Its rows are
+// one line if the input is transposed, so that each column is read in long stretches.
 constexpr int64_t kTileBytes = 16 << 10;
-constexpr int64_t kTileRowBytes = 512;
+constexpr int64_t kTileRowBytes = 2048;
 
 RowStrides row_strides(const TensorMeta& rows) {
   if (rows.rank() == 2) return {true, 0, rows.strides[0], rows.strides[1]};
