@@ -5,8 +5,8 @@
 
 namespace gradkit::GRADKIT_ISA {
 
-// Calls body(start) for pieces of `width` that cover `count`, which is no less. The last steps back
-// to end with them, and so repeats some of the one before.
+// Calls body(start) for pieces of `width` that cover `count`, which must be at least `width`. The
+// last steps back to end with them, and so repeats some of the one before.
 template <class Body>
 GRADKIT_INLINE void cover(int64_t count, int64_t width, const Body& body) {
   const int64_t last = count - width;

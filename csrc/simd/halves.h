@@ -10,11 +10,6 @@ namespace gradkit::GRADKIT_ISA {
 // A block of short rows is at most this long, so this reaches into the next one.
 inline constexpr int64_t kHalvesPrefetchBytes = 4096;
 
-template <int half>
-constexpr int unzipped_lane(int i) {
-  return 2 * i + half;
-}
-
 // For halves that are one Piece each. Returns how many rows it has done.
 template <bool splitting, class Piece>
 GRADKIT_INLINE int64_t shuffle_halves(std::byte* whole, std::byte* first, std::byte* second,

@@ -30,7 +30,8 @@ template <class From, class To>
 class Copier {
  public:
   // `source_first` makes the source, rather than the target, the side that is walked in order.
-  static void copy(Source from, Target to, int64_t rows, int64_t columns, bool source_first) {
+  GRADKIT_INLINE static void copy(Source from, Target to, int64_t rows, int64_t columns,
+                                  bool source_first) {
     if (from.row_stride == columns * from.column_stride &&
         to.row_stride == columns * to.column_stride) {
       return copy_rows(from, to, 1, rows * columns);
@@ -118,23 +119,46 @@ class Copier {
   // The source is dense along its rows and the target along its columns. One side of the block is
   // at least a vector long, and the other at least 2.
   static void transpose(Source from, Target to, int64_t rows, int64_t columns, bool source_first) {
-    // Triples that lie end to end are moved as quadruples: the fourth item is the next triple's
-    // first. That leaves the last triple, which has no next.
     if (rows >= kWidth && (source_first || columns < kWidth)) {
+      const bool end_to_end = from.row_stride == columns * kFromBytes;
+      if (columns == 2 && end_to_end) return split_pairs(from, to, rows);
       if (columns >= kGroup) return split_rows<kGroup>(from, to, rows, columns);
-      if (columns == 2 || rows == kWidth || from.row_stride != columns * kFromBytes) {
-        return split_rows<2>(from, to, rows, columns);
-      }
+      if (!end_to_end || rows == kWidth) return split_rows<2>(from, to, rows, columns);
+      // Triples are moved as quadruples, whose fourth item is the next triple's first. That leaves
+      // the last triple, which has no next.
       split_rows<kGroup, kGroup - 1>(from, to, rows - 1, columns);
       return copy_short_rows<1>(from.from_row(rows - 1), to.from_row(rows - 1), 1, columns);
     }
+    const bool end_to_end = to.column_stride == rows * kToBytes;
+    if (rows == 2 && end_to_end) return weave_pairs(from, to, columns);
     if (rows >= kGroup) return weave_rows<kGroup>(from, to, rows, columns);
-    if (rows == 2 || columns == kWidth || to.column_stride != rows * kToBytes) {
-      return weave_rows<2>(from, to, rows, columns);
-    }
+    if (!end_to_end || columns == kWidth) return weave_rows<2>(from, to, rows, columns);
     weave_rows<kGroup, kGroup - 1>(from, to, rows, columns - 1);
     copy_short_rows<1>(from.transposed().from_row(columns - 1),
                        to.transposed().from_row(columns - 1), 1, rows);
+  }
+
+  // For pairs that lie end to end, which whole vectors can hold.
+  static void split_pairs(Source from, Target to, int64_t rows) {
+    cover(rows, kWidth, [&](int64_t row) GRADKIT_INLINE_LAMBDA {
+      const std::byte* source = from.data + 2 * row * kFromBytes;
+      const V low = load<From>(source), high = load<From>(source + kWidth * kFromBytes);
+      unroll<2>([&](auto i) GRADKIT_INLINE_LAMBDA {
+        store<To>(to.data + row * kToBytes + i * to.column_stride,
+                  shuffle<unzipped_lane<i>>(low, high));
+      });
+    });
+  }
+
+  static void weave_pairs(Source from, Target to, int64_t columns) {
+    cover(columns, kWidth, [&](int64_t column) GRADKIT_INLINE_LAMBDA {
+      const std::byte* source = from.data + column * kFromBytes;
+      const V first = load<From>(source), second = load<From>(source + from.row_stride);
+      unroll<2>([&](auto i) GRADKIT_INLINE_LAMBDA {
+        store<To>(to.data + (2 * column + i * kWidth) * kToBytes,
+                  shuffle<zipped_lane<kWidth, kWidth, i>>(first, second));
+      });
+    });
   }
 
   // Reads `group` items from each of a vector's worth of rows, and writes `kept` whole vectors.
@@ -179,34 +203,32 @@ class Copier {
   }
 };
 
-// Whether the block is better seen with its rows in the opposite order, when it is a transpose.
-bool runs_upwards(const Block& block) { return block.row_stride == -item_size(block.dtype); }
+// A transposed block that runs backwards is dense once its rows are taken in the opposite order.
+template <class From, class To>
+GRADKIT_INLINE void copy_block(Source from, Target to, const Block& block, bool source_first) {
+  if (block.rows == 0 || block.columns == 0) return;
+  if (block.row_stride == -item_size(block.dtype) && block.rows > 1 && block.columns > 1) {
+    from = from.upside_down(block.rows);
+    to = to.upside_down(block.rows);
+  }
+  Copier<From, To>::copy(from, to, block.rows, block.columns, source_first);
+}
 
 }  // namespace
 
 void pack(const std::byte* source, const Block& block, void* tile, int64_t pitch) {
   with_storage(block.dtype, [&]<class S>(S) {
-    using T = Compute<S>;
-    Source from{source, block.row_stride, block.column_stride};
-    Target to{static_cast<std::byte*>(tile), pitch * kItemBytes<T>, kItemBytes<T>};
-    if (runs_upwards(block) && block.rows > 1 && block.columns > 1) {
-      from = from.upside_down(block.rows);
-      to = to.upside_down(block.rows);
-    }
-    Copier<S, T>::copy(from, to, block.rows, block.columns, true);
+    constexpr int64_t kItem = kItemBytes<Compute<S>>;
+    copy_block<S, Compute<S>>({source, block.row_stride, block.column_stride},
+                              {static_cast<std::byte*>(tile), pitch * kItem, kItem}, block, true);
   });
 }
 
 void unpack(const void* tile, int64_t pitch, const Block& block, std::byte* destination) {
   with_storage(block.dtype, [&]<class S>(S) {
-    using T = Compute<S>;
-    Source from{static_cast<const std::byte*>(tile), pitch * kItemBytes<T>, kItemBytes<T>};
-    Target to{destination, block.row_stride, block.column_stride};
-    if (runs_upwards(block) && block.rows > 1 && block.columns > 1) {
-      from = from.upside_down(block.rows);
-      to = to.upside_down(block.rows);
-    }
-    Copier<T, S>::copy(from, to, block.rows, block.columns, false);
+    constexpr int64_t kItem = kItemBytes<Compute<S>>;
+    copy_block<Compute<S>, S>({static_cast<const std::byte*>(tile), pitch * kItem, kItem},
+                              {destination, block.row_stride, block.column_stride}, block, false);
   });
 }
 

@@ -61,6 +61,12 @@ constexpr int zipped_lane(int i) {
   return i / group * group + half * group / 2 + i % group / 2 + i % 2 * lanes;
 }
 
+// The even or the odd lanes of two vectors.
+template <int parity>
+constexpr int unzipped_lane(int i) {
+  return 2 * i + parity;
+}
+
 // Transposes each square of `group` vectors by `group` lanes. Within 16 bytes, x86's shuffles are
 // at their cheapest.
 template <class V, int group>
@@ -75,21 +81,15 @@ GRADKIT_INLINE void transpose_groups(V (&rows)[group]) {
   });
 }
 
+// The vector of twice the width that holds `low` and then `high`.
 template <class Half, int... lane>
 GRADKIT_INLINE auto join(Half low, Half high, std::integer_sequence<int, lane...>) {
 #if defined(__clang__) || __GNUC__ >= 12
   return __builtin_shufflevector(low, high, lane...);
 #else
   const Half halves[] = {low, high};
-  return read<typename VectorOf<std::remove_reference_t<decltype(low[0])>, 2 * sizeof(Half)>::Type>(
-      halves);
+  return read<typename VectorOf<LaneOf<Half>, 2 * sizeof(Half)>::Type>(halves);
 #endif
-}
-
-// The vector of twice the width that holds `low` and then `high`.
-template <class Half>
-GRADKIT_INLINE auto join(Half low, Half high) {
-  return join(low, high, std::make_integer_sequence<int, 2 * sizeof(Half) / sizeof(low[0])>());
 }
 
 // A vector of `bytes`, read in pieces of `piece` bytes, 4 or more, that lie `stride` bytes apart.
@@ -101,7 +101,8 @@ GRADKIT_INLINE typename VectorOf<uint32_t, bytes>::Type read_pieces(const std::b
     return read<Words>(source);
   } else if constexpr (bytes > 16) {
     return join(read_pieces<bytes / 2, piece>(source, stride),
-                read_pieces<bytes / 2, piece>(source + bytes / 2 / piece * stride, stride));
+                read_pieces<bytes / 2, piece>(source + bytes / 2 / piece * stride, stride),
+                std::make_integer_sequence<int, bytes / 4>());
   } else if constexpr (piece == 8) {
     using Pair = VectorOf<uint64_t, 16>::Type;
     return bit_cast<Words>(Pair{read<uint64_t>(source), read<uint64_t>(source + stride)});

@@ -46,7 +46,7 @@ void sum_run(const Work& work, const Tile& tile, const Terms& terms, Lookahead& 
       (terms.elements.count() < kLongWindow || work.axes[kPhase].pitch != 1)) {
     return ShortWindows<S>(work, tile, terms, lookahead).sum();
   }
-  LongWindows<S, Compute<S>, false>::sum(work, tile, terms, lookahead);
+  LongWindows<S, false>::sum(work, tile, terms, lookahead);
 }
 
 // The runs of a tile's terms. Up to position `size`, every output's first term is in window 0, so a
@@ -108,7 +108,7 @@ void run_tiles(const Work& work, const Launch& launch, Range indices, const Work
     const bool last = index + 1 == indices.end;
     if (!last) next = tile_at(work, launch, index + 1, scratch);
     if (work.path == Path::kLongWindowsDirect) {
-      LongWindows<S, S, true>::sum(work, tile, all_terms(work), lookahead);
+      LongWindows<S, true>::sum(work, tile, all_terms(work), lookahead);
       continue;
     }
     lookahead.stop();

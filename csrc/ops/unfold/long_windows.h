@@ -2,13 +2,14 @@
 // consecutive vectors, and only a window that begins or ends in a block needs masks.
 #pragma once
 
-#include "ops/unfold/streaming.h"
+#include "ops/unfold/lookahead.h"
 #include "ops/unfold/windows.h"
+#include "simd/pair.h"
 
 namespace gradkit::GRADKIT_ISA {
 
-// Reads items of type S, and writes items of type To: to the tile, or if `direct` to `out`.
-template <class S, class To, bool direct>
+// The sums go to the tile, or if `direct` straight to `out`.
+template <class S, bool direct>
 class LongWindows {
  public:
   static void sum(const Work& work, const Tile& tile, const Terms& terms, Lookahead& lookahead) {
@@ -29,10 +30,12 @@ class LongWindows {
  private:
   using T = Compute<S>;
   static constexpr int kWidth = kLanes<T>;
-  static constexpr int64_t kItem = kItemBytes<S>;
+  static constexpr int64_t kItem = kItemBytes<S>, kTargetItem = direct ? kItem : kItemBytes<T>;
   // Enough to hide the latency of the additions. More would waste more lanes at a window's ends.
   static constexpr int kVectors = 4;
   static constexpr int64_t kBlock = kVectors * kWidth;
+  // Direct sums are in the order of simd/pair.h, where two vectors of bfloat16 take turns.
+  static constexpr int kTurns = direct && __is_same(S, BFloat16) ? 2 : 1;
 
   [[gnu::noinline]] static void sum_row(const Work& work, const std::byte* grad_out,
                                         const Windows& windows, std::byte* target,
@@ -50,8 +53,8 @@ class LongWindows {
 
     // A short first block aligns the others, so that they can be streamed.
     const int64_t to_line = bytes_to_line(target);
-    const bool streams = direct && work.streams && to_line % kItemBytes<To> == 0;
-    int64_t count = streams ? to_line / kItemBytes<To> % kBlock : kBlock;
+    const bool streams = direct && work.streams && to_line % kTargetItem == 0;
+    int64_t count = streams ? to_line / kTargetItem % kBlock : kBlock;
     for (int64_t left = windows.positions.count(); left > 0; left -= count, count = kBlock) {
       Vec<T> sums[kVectors] = {};
       const int64_t end = greater(past_element, -kBlock);
@@ -70,17 +73,17 @@ class LongWindows {
 
       if (__builtin_expect(count < kBlock || left < kBlock, 0)) {
         count = lesser(count, left);
-        T spilled[kBlock];
-        store_block<T>(spilled, sums);
-        store_row<To>(spilled, target, count);
+        std::byte spilled[kBlock * kTargetItem];
+        store_block<false>(spilled, sums);
+        __builtin_memcpy(target, spilled, static_cast<size_t>(count * kTargetItem));
       } else if (streams) {
-        stream<To>(target, sums);
+        store_block<true>(target, sums);
       } else {
-        store_block<To>(target, sums);
+        store_block<false>(target, sums);
       }
       if (!direct) lookahead.after_adding(count * windows.terms);
 
-      target += count * kItemBytes<To>;
+      target += count * kTargetItem;
       offset += count * kItem;
       past_element += count;
       for (element += count; element >= size; element -= step) {
@@ -90,16 +93,35 @@ class LongWindows {
     }
   }
 
-  template <class Item>
-  GRADKIT_INLINE static void store_block(void* target, const Vec<T> (&sums)[kVectors]) {
-    unroll<kVectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      store<Item>(static_cast<std::byte*>(target) + i * kWidth * kItemBytes<Item>, sums[i]);
+  template <bool streaming>
+  GRADKIT_INLINE static void store_block(std::byte* target, const Vec<T> (&sums)[kVectors]) {
+    unroll<kVectors / 2>([&](auto pair) GRADKIT_INLINE_LAMBDA {
+      std::byte* at = target + 2 * pair * kWidth * kTargetItem;
+      if (direct) return store_pair<S, streaming>(at, sums[2 * pair], sums[2 * pair + 1]);
+      store_pair<T, false>(at, sums[2 * pair], sums[2 * pair + 1]);
+    });
+  }
+
+  // Adds keep(i, vector i of the block) to each sum.
+  template <class Keep>
+  GRADKIT_INLINE static void add_block(Vec<T> (&sums)[kVectors], const std::byte* source,
+                                       const Keep& keep) {
+    unroll<kVectors / 2>([&](auto pair) GRADKIT_INLINE_LAMBDA {
+      const std::byte* at = source + 2 * pair * kWidth * kItem;
+      Vec<T> first, second;
+      if (direct) {
+        load_pair<S>(at, first, second);
+      } else {
+        first = load<S>(at);
+        second = load<S>(at + kWidth * kItem);
+      }
+      sums[2 * pair] += keep(2 * pair, first);
+      sums[2 * pair + 1] += keep(2 * pair + 1, second);
     });
   }
 
   GRADKIT_INLINE static void add_block(Vec<T> (&sums)[kVectors], const std::byte* source) {
-    unroll<kVectors>(
-        [&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] += load<S>(source + i * kWidth * kItem); });
+    add_block(sums, source, [](int, Vec<T> terms) GRADKIT_INLINE_LAMBDA { return terms; });
   }
 
   // Adds `lanes` of the block at `offset`. The other lanes are loaded too, where that is allowed.
@@ -111,11 +133,11 @@ class LongWindows {
                        static_cast<size_t>(lanes.count() * kItem));
       return add_block(sums, padded);
     }
-    ElementLanes<T> elements(-lanes.begin);
-    unroll<kVectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      sums[i] +=
-          keep_if(elements.within(lanes.count()), load<S>(grad_out + offset + i * kWidth * kItem));
-      elements.advance(kWidth);
+    const ElementLanes<T> first(-lanes.begin, kTurns);
+    add_block(sums, grad_out + offset, [&](int i, Vec<T> terms) GRADKIT_INLINE_LAMBDA {
+      ElementLanes<T> elements = first;
+      elements.advance(i / kTurns * kTurns * kWidth + i % kTurns);
+      return keep_if(elements.within(lanes.count()), terms);
     });
   }
 };

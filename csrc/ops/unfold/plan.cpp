@@ -32,8 +32,9 @@ Path choose_path(const Work& work) {
   const int64_t item = item_size(work.dtype);
   const Offsets& element = work.axes[kPhase].strides;
   if (element[kGrad] != item) return Path::kAnyStrides;
+  // Windows that are far apart also have few ends to mask.
   const int64_t run_elements = work.terms > kRunLength ? kRunLength * work.step : work.size;
-  if (std::max(run_elements, work.step) < kLongWindow) {
+  if (run_elements + 2 * work.step < kLongWindow) {
     return work.end_readable > work.first_readable ? Path::kShortWindows : Path::kAnyStrides;
   }
   const bool direct =

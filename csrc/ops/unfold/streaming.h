@@ -3,14 +3,9 @@
 #pragma once
 
 #include "ops/unfold/lookahead.h"
-#include "simd/shuffle.h"
 #include "simd/storage.h"
 
 namespace gradkit::GRADKIT_ISA {
-
-GRADKIT_INLINE int64_t bytes_to_line(const std::byte* address) {
-  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kLineBytes);
-}
 
 // `sums` may be read up to the next whole vector.
 template <class S>
@@ -22,25 +17,21 @@ GRADKIT_INLINE void store_row(const Compute<S>* sums, std::byte* out, int64_t co
   if (i < count) store_first<S>(out + i * kItemBytes<S>, load<T>(sums + i), count - i);
 }
 
-// `out` is aligned to a vector, and the sums fill a whole number of them.
-template <class S, int count>
-GRADKIT_INLINE void stream(std::byte* out, const Vec<Compute<S>> (&sums)[count]) {
-  constexpr int kEach = sizeof(Compute<S>) / sizeof(S);
-  unroll<count / kEach>([&](auto i) GRADKIT_INLINE_LAMBDA {
-    const auto raw = Storage<S>::narrow(sums[i * kEach]);
-    if constexpr (kEach == 1) {
-      write_streaming(out + i * kVectorBytes, bit_cast<Bits<float>>(raw));
-    } else {
-      const auto both = join(raw, Storage<S>::narrow(sums[i * kEach + 1]));
-      write_streaming(out + i * kVectorBytes, bit_cast<Bits<float>>(both));
-    }
-  });
+// `out` is aligned to a vector.
+template <class S>
+GRADKIT_INLINE void stream_vector(const Compute<S>* sums, std::byte* out) {
+  using T = Compute<S>;
+  const auto raw = Storage<S>::narrow(load<T>(sums));
+  if constexpr (sizeof(S) == sizeof(T)) {
+    write_streaming(out, bit_cast<Bits<float>>(raw));
+  } else {
+    write_streaming(out, concatenate(raw, Storage<S>::narrow(load<T>(sums + kLanes<T>))));
+  }
 }
 
 // As store_row, but streams the whole cache lines.
 template <class S>
 void stream_row(const Compute<S>* sums, std::byte* out, int64_t count, Lookahead& lookahead) {
-  using T = Compute<S>;
   constexpr int64_t kItem = kItemBytes<S>, kLineItems = kLineBytes / kItem;
   // Few enough stores that the fetches between them keep coming.
   constexpr int64_t kBurstItems = 8 * kLineItems;
@@ -50,10 +41,10 @@ void stream_row(const Compute<S>* sums, std::byte* out, int64_t count, Lookahead
   while (done + kLineItems <= count) {
     const int64_t burst = lesser(kBurstItems, (count - done) & -kLineItems);
     for (const int64_t end = done + burst; done < end; done += kLineItems) {
-      Vec<T> line[kLineItems / kLanes<T>];
-      unroll<kLineItems / kLanes<T>>(
-          [&](auto i) GRADKIT_INLINE_LAMBDA { line[i] = load<T>(sums + done + i * kLanes<T>); });
-      stream<S>(out + done * kItem, line);
+      unroll<kLineBytes / kVectorBytes>([&](auto i) GRADKIT_INLINE_LAMBDA {
+        stream_vector<S>(sums + done + i * kVectorBytes / kItem,
+                         out + done * kItem + i * kVectorBytes);
+      });
     }
     lookahead.after_writing(burst);
   }

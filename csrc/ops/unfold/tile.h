@@ -29,13 +29,17 @@ GRADKIT_INLINE Compute<S> load_one(const std::byte* source) {
   return Storage<S>::widen(typename Storage<S>::Raw{read<typename Storage<S>::Item>(source)})[0];
 }
 
+GRADKIT_INLINE int64_t bytes_to_line(const std::byte* address) {
+  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kLineBytes);
+}
+
 // Numbers the lanes of a Vec<T>, to tell which of them hold elements of a window.
 template <class T>
 class ElementLanes {
  public:
   // The numbers are kept offset by INT32_MIN, so that one signed comparison checks both ends.
-  GRADKIT_INLINE explicit ElementLanes(int64_t first) {
-    unroll<kLanes<float>>([&](auto i) { numbers_[+i] = i * kLanes<T> / kLanes<float>; });
+  GRADKIT_INLINE explicit ElementLanes(int64_t first, int spacing = 1) {
+    unroll<kLanes<float>>([&](auto i) { numbers_[+i] = i * kLanes<T> / kLanes<float> * spacing; });
     advance(first + INT32_MIN);
   }
 

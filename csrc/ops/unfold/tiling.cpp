@@ -16,7 +16,8 @@ constexpr int64_t kVectorValues = kLineValues / 2;
 // Adjacent values that are worth a trip to memory by themselves.
 constexpr int64_t kStretchValues = 128;
 
-// Reading and writing take turns, a tile at a time, and memory stays busiest with short turns.
+// Reading and writing take turns, a tile at a time, and memory stays busiest with short turns. Half
+// of this is better still in one long row; short rows need it all, to share their masks.
 constexpr int64_t kSmallTileBytes = 8192;
 // A tile that is turned around between grad_out and `out` needs long stretches both ways.
 constexpr int64_t kLargeTileBytes = 32768;
@@ -97,7 +98,10 @@ int64_t tile_rows(Work& work, int64_t most_outputs) {
   Budget budget(work, std::min(values, most_outputs));
   budget.grow(kPhase, kStretchValues);
   if (interleaved) budget.grow(kOuter, ceil_div(kStretchValues, std::max<int64_t>(work.size, 1)));
-  for (int axis : {kInner, kPhase, kOuter}) budget.grow(axis);
+  budget.grow(kInner);
+  budget.grow(kPhase,
+              work.path == Path::kShortWindows ? values_in(work, kSmallTileBytes / 2) : values);
+  budget.grow(kOuter);
   lay_out(work, {kInner, kOuter, kHop, kPhase});
   // A row that is shorter than a vector spills into the next, which must be written later.
   if (outer.extent > 1) inner.pitch += kLineValues;

@@ -29,7 +29,7 @@ enum class Path {
   kAnyStrides,
 };
 
-// From this size or step, most vectors lie wholly inside or outside a window.
+// From this size, most vectors lie wholly inside or outside a window.
 inline constexpr int64_t kLongWindow = 96;
 
 // Which terms are fetched early: the next tile's, or where those are too many, a later run's.
