@@ -46,7 +46,8 @@ class Bound:
         if stored.shape != self.exact.shape:
             raise ValueError(f"the result has shape {stored.shape}; expected {self.exact.shape}")
         wide = self.exact.dtype.type
-        storage, compute = ml_dtypes.finfo(stored.dtype), np.finfo(reference._compute_type(stored))
+        storage = ml_dtypes.finfo(stored.dtype)  # type: ignore[no-untyped-call]
+        compute = np.finfo(reference._compute_type(stored))
         u, e = wide(storage.eps) / 2, wide(compute.eps) / 2
         t = wide(2.0**-25 if stored.dtype == np.float16 else storage.tiny)
         with np.errstate(all="ignore"):
@@ -111,7 +112,7 @@ def to_numpy(array: Any) -> _Array:
         return np.asarray(tensor.numpy(force=True))
     # Widening is exact, and cutting the low half off again keeps even a NaN's bits.
     bits = np.asarray(tensor.float().numpy(force=True).view(np.uint32) >> 16)
-    return bits.astype(np.uint16).view(ml_dtypes.bfloat16)
+    return np.asarray(bits.astype(np.uint16).view(ml_dtypes.bfloat16))
 
 
 def _is_floating_array(value: Any) -> bool:

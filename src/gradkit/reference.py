@@ -196,7 +196,7 @@ def _times_power(factor: _Array, base: _Array, exponent: np.floating[Any]) -> _A
     if not extreme.any():
         return np.asarray(factor * power)
     root = np.where(factor == 0, 1, base ** (exponent / 2))
-    return np.where(extreme, factor * root * root, factor * power)
+    return np.asarray(np.where(extreme, factor * root * root, factor * power))
 
 
 def _sigmoid(a: _Array) -> _Array:

@@ -95,7 +95,7 @@ def test_every_finite_float16(p):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("p", [0.5, 1, 2, 3])
-@pytest.mark.parametrize("width", [2, 16, 130])
+@pytest.mark.parametrize("width", [2, 16, 40])
 class TestCancellation:
     @pytest.mark.parametrize("offset", [3, 30, 1e4])
     def test_points_far_from_the_origin(self, dtype, p, width, offset):

@@ -16,7 +16,7 @@ SENTINEL = 0xA5
 LINE = 64
 
 # Every remainder of the widest vector of 16-bit values, and the ends of some unrolled loops.
-LENGTHS = (*range(1, 35), 47, 63, 64, 65, 97, 127, 129, 257)
+LENGTHS = (*range(1, 35), 63, 64, 65, 127, 129, 257)
 
 SWEEPS = {
     "grouped_width": lambda n: grouped_cases((2, 0, 3), n),

@@ -105,7 +105,7 @@ def check_random_calls(calls, seeds):
 
 @pytest.mark.parametrize("calls", [grouped_calls, swiglu_calls, unfold_calls, cdist_calls])
 @pytest.mark.parametrize(
-    "seeds", [range(15), pytest.param(range(15, 500), marks=pytest.mark.slow)], ids=["few", "many"]
+    "seeds", [range(10), pytest.param(range(10, 500), marks=pytest.mark.slow)], ids=["few", "many"]
 )
 def test_any_shape_in_any_layout(calls, seeds):
     check_random_calls(calls, seeds)

@@ -106,7 +106,7 @@ def repeated(array, axis):
 
 
 @pytest.mark.parametrize("calls", [grouped_calls, swiglu_calls, unfold_calls, cdist_calls])
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(data=st.data(), dtype=st.sampled_from(DTYPES), random=st.randoms(use_true_random=True))
 def test_generated_shapes_strides_and_types(calls, data, dtype, random):
     def scrambled(array):

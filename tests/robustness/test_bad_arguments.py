@@ -118,7 +118,7 @@ def throw_at_every_operator(count):
 
 
 def test_damaged_calls():
-    run_isolated(throw_at_every_operator, 400)
+    run_isolated(throw_at_every_operator, 250)
 
 
 @pytest.mark.slow

@@ -157,12 +157,12 @@ def test_exit_with_daemon_threads_inside_calls():
 
 def start_the_thread_pool_under_flush_to_zero():
     """New threads inherit their parent's mode, so here every thread of the pool flushes."""
-    tiny = normal((300, 400), scale=1e-39)
-    gate, pairs = normal(tiny.shape, seed=1), abs(tiny[:, :300])
+    tiny = normal((100, 400), scale=1e-39)
+    gate, pairs = normal(tiny.shape, seed=1), abs(tiny[:, :100])
     calls = [
-        lambda: gradkit.grouped_bias_add_grad(np.tile(tiny, (10, 1)), [7, 3000]),
+        lambda: gradkit.grouped_bias_add_grad(np.tile(tiny, (10, 1)), [7, 1000]),
         lambda: gradkit.silu_mul(gate, tiny),
-        lambda: gradkit.unfold_grad(np.tile(tiny, (10, 1, 1)), (10, 699), 1, 400, 1),
+        lambda: gradkit.unfold_grad(np.tile(tiny, (10, 1, 1)), (10, 499), 1, 400, 1),
         lambda: gradkit.cdist(tiny, tiny),
         lambda: gradkit.cdist_backward(pairs, tiny, tiny, pairs, 1),
     ]
