@@ -106,6 +106,8 @@ class Copier {
     // Constant strides leave no test in the loop.
     if (are_dense(from, to)) return copy_vectors(kFromBytes, kToBytes);
     if (from.column_stride == 0 && to.column_stride == kToBytes) return copy_vectors(0, kToBytes);
+    if (from.column_stride == -kFromBytes && to.column_stride == kToBytes)
+      return copy_vectors(-kFromBytes, kToBytes);
     copy_vectors(from.column_stride, to.column_stride);
   }
 

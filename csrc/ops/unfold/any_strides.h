@@ -6,7 +6,7 @@
 #include "ops/unfold/lookahead.h"
 #include "simd/shuffle.h"
 
-namespace gradkit::GRADKIT_ISA {
+namespace gradkit::GRADKIT_ISA::unfold {
 
 // One axis of a box of terms: bytes apart in grad_out, and values apart in the tile.
 struct BoxAxis {
@@ -99,4 +99,4 @@ void sum_any_strides(const Work& work, const Tile& tile, const Terms& terms, Loo
   }
 }
 
-}  // namespace gradkit::GRADKIT_ISA
+}  // namespace gradkit::GRADKIT_ISA::unfold

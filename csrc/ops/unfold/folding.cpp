@@ -96,7 +96,7 @@ void fold_call(Work& work, const Call& call, int axis, int64_t size, int64_t ste
   describe(work, call, axis, size, step);
   lengthen_windows(work);
   work.terms = std::min(work.windows, ceil_div(work.size, work.step));
-  if (work.size <= 1) work.axes[kPhase].strides[kGrad] = item_size(work.dtype);
+  if (work.size == 1) work.axes[kPhase].strides[kGrad] = item_size(work.dtype);
   choose_batch_axes(work);
   if (has_holes(call.inputs[0])) return;
   const ByteSpan span = byte_span(call.inputs[0]);

@@ -1,11 +1,12 @@
 // unfold_grad sums a tile of outputs in the cache, one run of terms at a time, and writes it once.
+// work.h has the order of summation.
 #include "ops/unfold/any_strides.h"
 #include "ops/unfold/long_windows.h"
 #include "ops/unfold/output.h"
 #include "ops/unfold/short_windows.h"
 #include "simd/pairwise.h"
 
-namespace gradkit::GRADKIT_ISA {
+namespace gradkit::GRADKIT_ISA::unfold {
 namespace {
 
 // Asking whether to stop reads the clock, which takes as long as a small run.
@@ -42,6 +43,7 @@ Tile tile_at(const Work& work, const Launch& launch, int64_t index, std::byte* s
 template <class S>
 void sum_run(const Work& work, const Tile& tile, const Terms& terms, Lookahead& lookahead) {
   if (work.path == Path::kAnyStrides) return sum_any_strides<S>(work, tile, terms, lookahead);
+  // A run of whole windows may be long where the others are short, but only short ones can weave.
   if (work.path == Path::kShortWindows &&
       (terms.elements.count() < kLongWindow || work.axes[kPhase].pitch != 1)) {
     return ShortWindows<S>(work, tile, terms, lookahead).sum();
@@ -124,12 +126,13 @@ void run_tiles(const Work& work, const Launch& launch, Range indices, const Work
 }
 
 }  // namespace
-}  // namespace gradkit::GRADKIT_ISA
+}  // namespace gradkit::GRADKIT_ISA::unfold
 
 template <>
 void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const unfold::Work& work,
                                                      const Launch& launch) {
   using namespace GRADKIT_ISA;
+  using namespace GRADKIT_ISA::unfold;
   const auto run_task = [&](int64_t task, const Worker& worker) {
     const Range tiles =
         Range{0, work.task_tiles}.shifted(task * work.task_tiles).within({0, work.tiles});

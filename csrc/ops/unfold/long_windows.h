@@ -6,7 +6,7 @@
 #include "ops/unfold/windows.h"
 #include "simd/pair.h"
 
-namespace gradkit::GRADKIT_ISA {
+namespace gradkit::GRADKIT_ISA::unfold {
 
 // The sums go to the tile, or if `direct` straight to `out`.
 template <class S, bool direct>
@@ -142,4 +142,4 @@ class LongWindows {
   }
 };
 
-}  // namespace gradkit::GRADKIT_ISA
+}  // namespace gradkit::GRADKIT_ISA::unfold

@@ -5,7 +5,7 @@
 #include "core/summation.h"
 #include "ops/unfold/tile.h"
 
-namespace gradkit::GRADKIT_ISA {
+namespace gradkit::GRADKIT_ISA::unfold {
 
 // The offset may lie outside the tensor.
 GRADKIT_INLINE void prefetch_at(const std::byte* tensor, int64_t offset) {
@@ -109,8 +109,9 @@ class Lookahead {
 
   GRADKIT_INLINE void fetch() {
     int64_t at = at_;
-    for (const int64_t end = lesser(goal_, end_); at < end; at += kLineBytes)
+    for (const int64_t end = lesser(goal_, end_); at < end; at += kLineBytes) {
       prefetch_at(grad_out_, at);
+    }
     at_ = at;
   }
 
@@ -149,4 +150,4 @@ class Lookahead {
   int64_t goal_ = 0;
 };
 
-}  // namespace gradkit::GRADKIT_ISA
+}  // namespace gradkit::GRADKIT_ISA::unfold

@@ -4,7 +4,7 @@
 #include "ops/unfold/streaming.h"
 #include "simd/pack.h"
 
-namespace gradkit::GRADKIT_ISA {
+namespace gradkit::GRADKIT_ISA::unfold {
 
 class TileWriter {
  public:
@@ -103,4 +103,4 @@ class TileWriter {
   const int64_t value_bytes_ = item_size(compute_dtype(work_.dtype));
 };
 
-}  // namespace gradkit::GRADKIT_ISA
+}  // namespace gradkit::GRADKIT_ISA::unfold

@@ -8,7 +8,6 @@
 #include "ops/unfold/tiling.h"
 
 namespace gradkit::unfold {
-
 namespace {
 
 // Values read and written. Waking a thread costs about as much as the first. A task starts with
@@ -28,14 +27,19 @@ constexpr int64_t kPrefetchBytes = 4096;
 // Half of a small L2 cache.
 constexpr int64_t kMostPrefetchedBytes = 262144;
 
-Path choose_path(const Work& work) {
+// An expanded grad_out that spans less is mostly ends, which short windows read value by value.
+constexpr int64_t kLeastExpandedBytes = 4096;
+
+Path choose_path(const Work& work, int64_t all_terms) {
   const int64_t item = item_size(work.dtype);
   const Offsets& element = work.axes[kPhase].strides;
-  if (element[kGrad] != item) return Path::kAnyStrides;
-  // Windows that are far apart also have few ends to mask.
+  if (all_terms == 0 || element[kGrad] != item) return Path::kAnyStrides;
   const int64_t run_elements = work.terms > kRunLength ? kRunLength * work.step : work.size;
+  // Windows that are far apart also have few ends to mask.
   if (run_elements + 2 * work.step < kLongWindow) {
-    return work.end_readable > work.first_readable ? Path::kShortWindows : Path::kAnyStrides;
+    const int64_t readable = work.end_readable - work.first_readable;
+    const bool has_room = readable >= kLeastExpandedBytes || readable / item == all_terms;
+    return has_room ? Path::kShortWindows : Path::kAnyStrides;
   }
   const bool direct =
       element[kOut] == item && work.axes[kInner].size == 1 && work.terms <= kRunLength;
@@ -44,9 +48,10 @@ Path choose_path(const Work& work) {
 
 // Far enough along one window if the windows are read one at a time; else past the open ones.
 int64_t direct_prefetch_bytes(const Work& work) {
-  const int64_t window_bytes = std::max<int64_t>(work.size, 1) * item_size(work.dtype);
-  if (work.windows == 1 || (work.terms == 1 && window_bytes > kPrefetchBytes))
+  const int64_t window_bytes = work.size * item_size(work.dtype);
+  if (work.windows == 1 || (work.terms == 1 && window_bytes > kPrefetchBytes)) {
     return kPrefetchBytes;
+  }
   if (work.terms > kMostPrefetchedBytes / window_bytes) return 0;
   const int64_t windows = work.terms - 1 + ceil_div(kPrefetchBytes, window_bytes);
   return std::min(windows, work.windows) * work.axes[kHop].strides[kGrad];
@@ -65,9 +70,10 @@ class GradientPlan final : public Plan {
     const int64_t outputs = element_count(call.outputs[0].shape);
     if (outputs == 0) return;
     fold_call(work_, call, axis, size, step);
-    work_.path = choose_path(work_);
+    const int64_t all_terms = element_count(call.inputs[0].shape);
+    work_.path = choose_path(work_, all_terms);
 
-    const double values = static_cast<double>(outputs + element_count(call.inputs[0].shape));
+    const double values = static_cast<double>(outputs + all_terms);
     work_.threads = threads_for(values, kThreadValues, call.threads);
     const int64_t least_tasks = work_.threads > 1 ? work_.threads * kLeastTasksPerThread : 1;
     const int64_t sums = cut_into_tiles(work_, std::max(outputs / least_tasks, kLeastTileOutputs));

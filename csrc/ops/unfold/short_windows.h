@@ -11,7 +11,7 @@
 #include "simd/cover.h"
 #include "simd/shuffle.h"
 
-namespace gradkit::GRADKIT_ISA {
+namespace gradkit::GRADKIT_ISA::unfold {
 
 template <class S>
 class ShortWindows {
@@ -40,6 +40,8 @@ class ShortWindows {
   static constexpr int kWovenGroup = 8;
   // A long sum pauses to fetch after this many windows. More lines at once would hold up its loads.
   static constexpr int64_t kBurstWindows = 4;
+  // In a shorter sum the pauses would cost more than they save.
+  static constexpr int64_t kMostWindowsAtOnce = 16;
   // The values in 16 bytes, which is the widest transpose that is cheap.
   static constexpr int kSquare = 16 / sizeof(T);
 
@@ -115,12 +117,14 @@ class ShortWindows {
   // Writes the lines in order.
   GRADKIT_INLINE void sum_lines(int64_t offset, T* target, const Lines& lines, Reach reach) const {
     if (!is_readable(offset, lines, reach)) return sum_halves(offset, target, lines, reach);
-    if (lines.count >= kWovenGroup && woven())
+    if (lines.count >= kWovenGroup && woven()) {
       return sum_groups<kWovenGroup>(offset, target, lines, reach);
+    }
     if (lines.count >= kGroup) return sum_groups<kGroup>(offset, target, lines, reach);
     sum_groups<1>(offset, target, lines, reach);
   }
 
+  // Narrows down the lines that pass an end of grad_out.
   [[gnu::noinline]] void sum_halves(int64_t offset, T* target, const Lines& lines,
                                     Reach reach) const {
     if (lines.count == 1) return sum_by_value(offset, target, reach);
@@ -139,7 +143,7 @@ class ShortWindows {
     const std::byte* grad_out = tile_.grad_out;
     const ElementLanes<T> first_elements(reach.element);
     Lookahead& lookahead = lookahead_;
-    const bool in_bursts = reach.windows > 4 * kBurstWindows;
+    const bool in_bursts = reach.windows > kMostWindowsAtOnce;
     const int64_t burst = in_bursts ? kBurstWindows : reach.windows;
     const int64_t terms =
         group * kWidth * windows_.terms / (in_bursts ? ceil_div(reach.windows, kBurstWindows) : 1);
@@ -199,4 +203,4 @@ class ShortWindows {
   const int64_t position_pitch_ = work_.axes[kPhase].pitch;
 };
 
-}  // namespace gradkit::GRADKIT_ISA
+}  // namespace gradkit::GRADKIT_ISA::unfold

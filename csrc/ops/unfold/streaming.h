@@ -5,7 +5,7 @@
 #include "ops/unfold/lookahead.h"
 #include "simd/storage.h"
 
-namespace gradkit::GRADKIT_ISA {
+namespace gradkit::GRADKIT_ISA::unfold {
 
 // `sums` may be read up to the next whole vector.
 template <class S>
@@ -51,4 +51,4 @@ void stream_row(const Compute<S>* sums, std::byte* out, int64_t count, Lookahead
   store_row<S>(sums + done, out + done * kItem, count - done);
 }
 
-}  // namespace gradkit::GRADKIT_ISA
+}  // namespace gradkit::GRADKIT_ISA::unfold

@@ -1,12 +1,12 @@
-// What the two paths of unfold_grad are asked for, and where they leave it.
+// What the paths of unfold_grad are asked for, and where they leave it.
 #pragma once
 
 #include "ops/unfold/work.h"
 #include "simd/storage.h"
 
-namespace gradkit::GRADKIT_ISA {
+namespace gradkit::GRADKIT_ISA::unfold {
 
-using namespace unfold;
+using namespace gradkit::unfold;
 
 struct Range {
   int64_t begin;
@@ -76,4 +76,4 @@ struct Tile {
   }
 };
 
-}  // namespace gradkit::GRADKIT_ISA
+}  // namespace gradkit::GRADKIT_ISA::unfold

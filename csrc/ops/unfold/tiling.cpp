@@ -91,13 +91,13 @@ int64_t tile_rows(Work& work, int64_t most_outputs) {
       outer.size > 1 && magnitude(outer.strides[kGrad]) < magnitude(work.axes[kHop].strides[kGrad]);
   int64_t values = values_in(work, kLargeTileBytes);
   if (work.path == Path::kLongWindowsDirect) {
-    values = kDirectTerms / std::max<int64_t>(work.terms, 1);
+    values = kDirectTerms / work.terms;
   } else if (work.path == Path::kShortWindows && !interleaved) {
     values = std::min(values_in(work, kSmallTileBytes), outputs_for(work, kTermBytes));
   }
   Budget budget(work, std::min(values, most_outputs));
   budget.grow(kPhase, kStretchValues);
-  if (interleaved) budget.grow(kOuter, ceil_div(kStretchValues, std::max<int64_t>(work.size, 1)));
+  if (interleaved) budget.grow(kOuter, ceil_div(kStretchValues, work.size));
   budget.grow(kInner);
   budget.grow(kPhase,
               work.path == Path::kShortWindows ? values_in(work, kSmallTileBytes / 2) : values);
@@ -119,6 +119,8 @@ int64_t tile_woven(Work& work, int64_t most_outputs) {
     for (int axis : {kPhase, kOuter}) budget.grow(axis);
   }
   const int64_t values = lay_out(work, {kOuter, kHop, kPhase, kInner});
+  // Tiles go across the inner rows, reading memory in order, unless shared windows would be
+  // evicted.
   if (inner.size * work.size > kReuseBytes / item / (work.terms + 1)) {
     std::ranges::copy(AxisOrder{kOuter, kInner, kHop, kPhase}, work.walk);
   }
@@ -145,14 +147,12 @@ bool is_gathered(const Work& work, int axis, int operand) {
 double cost_along(const Work& work, int index) {
   constexpr double kLoaded = 0.25, kGathered = 1.25, kScalar = 2, kEachRow = 8;
   const TileAxis& axis = work.axes[index];
-  const int64_t count = std::clamp<int64_t>(index == kHop     ? work.windows
-                                            : index == kPhase ? work.size
-                                                              : axis.size,
-                                            1, axis.size);
+  int64_t count = axis.size;
+  if (index == kHop) count = work.windows;
+  if (index == kPhase) count = std::clamp<int64_t>(work.size, 1, work.step);
   const auto value_cost = [&](int operand) {
-    return count < kVectorValues               ? kScalar
-           : is_gathered(work, index, operand) ? kGathered
-                                               : kLoaded;
+    if (count < kVectorValues) return kScalar;
+    return is_gathered(work, index, operand) ? kGathered : kLoaded;
   };
   // `out` matters less, because it can be transposed instead of scattered.
   return value_cost(kGrad) + value_cost(kOut) / 8 + kEachRow / static_cast<double>(count);
@@ -166,8 +166,9 @@ int64_t tile_any_strides(Work& work, int64_t most_outputs) {
   const auto lanes =
       std::ranges::min_element(order, {}, [&](int axis) { return cost_along(work, axis); });
   int64_t values = values_in(work, kLargeTileBytes);
-  if (is_gathered(work, *lanes, kGrad))
+  if (is_gathered(work, *lanes, kGrad)) {
     values = std::min(values, outputs_for(work, kGatheredBytes));
+  }
   Budget budget(work, std::min(most_outputs, values));
   budget.grow(*lanes, kLineValues);
   for (int axis : order) {

@@ -6,7 +6,7 @@
 #include "core/summation.h"
 #include "ops/unfold/tile.h"
 
-namespace gradkit::GRADKIT_ISA {
+namespace gradkit::GRADKIT_ISA::unfold {
 
 // A run of terms as a problem of its own: windows, elements and positions count from its first.
 struct Windows {
@@ -38,4 +38,4 @@ struct Windows {
   Range positions;
 };
 
-}  // namespace gradkit::GRADKIT_ISA
+}  // namespace gradkit::GRADKIT_ISA::unfold

@@ -29,7 +29,7 @@ enum class Path {
   kAnyStrides,
 };
 
-// From this size, most vectors lie wholly inside or outside a window.
+// From about this size, most vectors lie wholly inside or outside a window.
 inline constexpr int64_t kLongWindow = 96;
 
 // Which terms are fetched early: the next tile's, or where those are too many, a later run's.
@@ -77,7 +77,7 @@ struct Work {
   int64_t thread_bytes = 0;
 
   // Whether `out` is written past the cache.
-  bool streams;
+  bool streams = false;
   Fetch fetch = Fetch::kNothing;
   // For the direct path: from the earliest open window to the memory it fetches, or 0 for none.
   int64_t prefetch_bytes = 0;
