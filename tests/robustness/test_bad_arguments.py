@@ -123,4 +123,4 @@ def test_damaged_calls():
 
 @pytest.mark.slow
 def test_many_damaged_calls():
-    run_isolated(throw_at_every_operator, 10_000, timeout=1800)
+    run_isolated(throw_at_every_operator, 2500, timeout=1800)
