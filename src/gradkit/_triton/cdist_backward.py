@@ -101,7 +101,9 @@ def _gradient(
     )
     partners = math.prod(partner_sizes)
 
-    tile_partners, tile_rows, tile_width = _tile(partners, rows, width, register_cost(x1, order))
+    # At p = inf a thread keeps three values for each pair, and not two.
+    cost = max(register_cost(x1, order), 2 if order == math.inf else 1)
+    tile_partners, tile_rows, tile_width = _tile(partners, rows, width, cost)
     grid = (ceil_div(width, tile_width), ceil_div(rows, tile_rows), math.prod(pick(batch, kept)))
     shares, steps = split_steps(ceil_div(partners, tile_partners), math.prod(grid), least=8)
 
@@ -122,6 +124,8 @@ def _gradient(
             ROWS=tile_rows,
             WIDTH=tile_width,
             num_warps=warps_for(tile_partners * tile_rows * tile_width, 8),
+            # With no stated limit, the assembler spills a few values to fit one more program.
+            maxnreg=255,
         )
 
 
