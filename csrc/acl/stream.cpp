@@ -109,6 +109,7 @@ void Stream::wait(Lock& lock, uint64_t count) {
       await_progress(lock);
     }
   }
+  if (!queue_.empty()) wake_thread(lock);
 }
 
 void Stream::stop_thread(Lock& lock) {
@@ -128,7 +129,7 @@ void Stream::forget_thread(const Lock&) {
   thread_.reset();
 }
 
-void Stream::submit(const Lock&, Task task) {
+void Stream::submit(const Lock& lock, Task task) {
   if (!thread_) {
     auto thread = std::make_unique<std::thread>();
     try {
@@ -140,12 +141,17 @@ void Stream::submit(const Lock&, Task task) {
   }
   task.due = Clock::now() + kHeadStart;
   queue_.push_back(std::move(task));
+  wake_thread(lock);
+}
+
+void Stream::wake_thread(const Lock&) {
   if (std::exchange(thread_is_idle_, false)) wake_.notify_all();
 }
 
 void Stream::serve(const std::thread* self) {
   for (Lock lock = lock_runtime(); thread_.get() == self;) {
-    if (queue_.empty()) {
+    // A caller that is running a task wakes this thread again if it leaves any work behind.
+    if (queue_.empty() || running_) {
       thread_is_idle_ = true;
       wake_.wait(lock);
     } else if (const Clock::time_point due = queue_.front().due; Clock::now() < due) {

@@ -78,6 +78,7 @@ class Stream : public std::enable_shared_from_this<Stream> {
   };
 
   void submit(const Lock& lock, Task task);
+  void wake_thread(const Lock& lock);
   void serve(const std::thread* self);
   bool can_start(const Lock& lock) const;
   void run_front(Lock& lock, bool on_own_thread);

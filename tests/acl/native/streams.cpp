@@ -42,6 +42,20 @@ CASE(streams, run_with_nobody_waiting) {
   CHECK(sums.result() == RowSums::kExpected);
 }
 
+CASE(streams, carry_on_after_a_waiting_caller_leaves) {
+  constexpr size_t kBytes = 16 << 20;
+  void *from = allocate(kBytes), *to = allocate(kBytes);
+  const aclrtEvent copied = new_event(), done = new_event();
+  for (int round = 0; round < 5; ++round) {
+    OK(copy_on(nullptr, to, from, kBytes));
+    OK(aclrtRecordEvent(copied, nullptr));
+    OK(copy_on(nullptr, to, from, 1));
+    OK(aclrtRecordEvent(done, nullptr));
+    OK(aclrtSynchronizeEvent(copied));
+    while (!is_complete(done)) nap(1);
+  }
+}
+
 CASE(streams, do_not_wait_for_one_another) {
   RowSums sums;
   const aclrtStream stream = new_stream();
