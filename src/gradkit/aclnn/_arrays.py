@@ -13,6 +13,7 @@ import numpy as np
 
 from gradkit import _native
 from gradkit._frameworks import Array, framework_of
+from gradkit._frameworks import numpy as numpy_arrays
 from gradkit.aclnn._library import ACLNN_ERR_PARAM_INVALID, library, native_failure
 
 _DATA_TYPES = {
@@ -28,8 +29,43 @@ _DATA_TYPES = {
 }
 # ND with strides in bytes: see csrc/acl/descriptors.cpp.
 _BYTE_STRIDES_FORMAT = 0x6E756D70
-_NO_OFFSET = ctypes.c_int64(0)
 _INT64_MAX = 2**63 - 1
+
+
+class Layout:
+    """All of a tensor but its address.
+
+    Layouts are cached, because after a large kernel the interpreter runs from cold caches.
+    """
+
+    def __init__(
+        self, dtype: str, item_size: int, shape: tuple[int, ...], strides: tuple[int, ...]
+    ) -> None:
+        """`strides` are in bytes, and may be empty for a contiguous tensor."""
+        self.dtype, self.shape, self.strides = dtype, shape, strides
+        self.bytes = math.prod(shape) * item_size
+        self.contiguous = self.bytes == 0 or all(
+            shape[axis] == 1 or stride == math.prod(shape[axis + 1 :]) * item_size
+            for axis, stride in enumerate(strides)
+        )
+        dims, rank = _int64s(shape), ctypes.c_uint64(len(shape))
+        steps, offset = _int64s(strides) or None, ctypes.c_int64(0)
+        code = _DATA_TYPES.get(dtype)
+        # aclCreateTensor's, less the address.
+        self.arguments = dims, rank, code, steps, offset, _BYTE_STRIDES_FORMAT, dims, rank
+
+
+@functools.lru_cache(maxsize=256)
+def _array_layout(dtype: np.dtype[Any], shape: tuple[int, ...], strides: tuple[int, ...]) -> Layout:
+    return Layout(str(dtype), dtype.itemsize, shape, strides)
+
+
+@functools.lru_cache(maxsize=256)
+def _capsule_layout(
+    dtype: str, item_size: int, shape: tuple[int, ...], steps: tuple[int, ...]
+) -> Layout:
+    strides = tuple(max(-_INT64_MAX, min(step * item_size, _INT64_MAX)) for step in steps)
+    return Layout(dtype, item_size, shape, strides)
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -43,22 +79,18 @@ class View:
     owner: Any
     written: bool
     address: int
-    dtype: str
-    item_size: int
-    shape: Sequence[int]
-    # In bytes. None if the array is contiguous.
-    strides: Sequence[int] | None
+    layout: Layout
 
     def require_in_place(self, function: str) -> None:
         """Refuse an array that has been resized in place, which frees its old memory."""
-        if isinstance(self.operand, np.ndarray):
-            address = _native.address_of(self.operand)
-            moved = self.operand.nbytes != math.prod(self.shape) * self.item_size
-        elif hasattr(self.operand, "data_ptr"):
-            address, moved = self.operand.data_ptr(), False
+        operand = self.operand
+        if isinstance(operand, np.ndarray):
+            moved = (
+                _native.address_of(operand) != self.address or operand.nbytes != self.layout.bytes
+            )
         else:
-            return
-        if (moved or address != self.address) and 0 not in self.shape:
+            moved = hasattr(operand, "data_ptr") and operand.data_ptr() != self.address
+        if moved and self.layout.bytes:
             raise ValueError(
                 f"{function}: {self.name} has been given other memory since the first phase; "
                 "expected an array that has stayed in place"
@@ -69,25 +101,18 @@ class View:
             self.framework.mark_written(self.operand)
 
 
-@functools.lru_cache(maxsize=64)
-def _dtype_name(dtype: np.dtype[Any]) -> str:
-    return str(dtype)
-
-
 def view_of(function: str, name: str, array: Array, *, written: bool = False) -> View:
-    framework = framework_of(function, name, array)
-    operand = framework.operand(function, name, array)
-    if written:
-        operand = framework.output(function, array)
+    framework: ModuleType = numpy_arrays
+    operand = array
+    if type(array) is not np.ndarray:
+        framework = framework_of(function, name, array)
+        operand = framework.operand(function, name, array)
+        if written:
+            operand = framework.output(function, array)
     if isinstance(operand, np.ndarray):
-        owner, writable = operand, operand.flags.writeable
-        address, dtype, item_size = (
-            _native.address_of(operand),
-            _dtype_name(operand.dtype),
-            operand.itemsize,
-        )
-        shape: Sequence[int] = operand.shape
-        strides: Sequence[int] | None = None if operand.flags.c_contiguous else operand.strides
+        owner, writable = operand, written and operand.flags.writeable
+        address = _native.address_of(operand)
+        layout = _array_layout(operand.dtype, operand.shape, operand.strides)
     else:
         exports = hasattr(framework, "export_capsule")
         # A detached tensor keeps the storage even if the original is given another.
@@ -95,10 +120,10 @@ def view_of(function: str, name: str, array: Array, *, written: bool = False) ->
         address, dtype, item_size, shape, steps, writable = _native.describe_capsule(
             owner, function, name
         )
-        strides = steps and [max(-_INT64_MAX, min(n * item_size, _INT64_MAX)) for n in steps]
+        layout = _capsule_layout(dtype, item_size, tuple(shape), tuple(steps or ()))
     if written and not writable:
         raise ValueError(f"{function}: {name} is read-only; expected a writable array")
-    return View(name, framework, operand, owner, written, address, dtype, item_size, shape, strides)
+    return View(name, framework, operand, owner, written, address, layout)
 
 
 def bytes_of(function: str, name: str, buffer: Array, size: int, *, written: bool = False) -> View:
@@ -113,23 +138,15 @@ def bytes_of(function: str, name: str, buffer: Array, size: int, *, written: boo
     view = view_of(function, name, buffer, written=written)
     if isinstance(view.owner, np.ndarray) and view.owner.dtype.hasobject:
         raise TypeError(f"{function}: {name} holds Python objects; expected plain numbers")
-    if not _is_contiguous(view):
+    layout = view.layout
+    if not layout.contiguous:
         raise ValueError(
-            f"{function}: {name} has shape {tuple(view.shape)} and byte strides "
-            f"{tuple(view.strides or ())}; expected a contiguous array"
+            f"{function}: {name} has shape {layout.shape} and byte strides {layout.strides}; "
+            "expected a contiguous array"
         )
-    if (held := math.prod(view.shape) * view.item_size) < size:
-        raise ValueError(f"{function}: {name} holds {held} bytes; expected at least {size}")
+    if layout.bytes < size:
+        raise ValueError(f"{function}: {name} holds {layout.bytes} bytes; expected at least {size}")
     return view
-
-
-def _is_contiguous(view: View) -> bool:
-    if view.strides is None or 0 in view.shape:
-        return True
-    return all(
-        size == 1 or stride == math.prod(view.shape[axis + 1 :]) * view.item_size
-        for axis, (size, stride) in enumerate(zip(view.shape, view.strides, strict=True))
-    )
 
 
 def _int64s(values: Sequence[int]) -> bytes:
@@ -143,15 +160,12 @@ def _created(handle: int | None) -> ctypes.c_void_p:
 
 
 def create_tensor(function: str, view: View) -> ctypes.c_void_p:
-    if view.dtype not in _DATA_TYPES:
+    if view.layout.dtype not in _DATA_TYPES:
         raise TypeError(
-            f"{function}: {view.name} has dtype {view.dtype}; expected float32, float16 or "
-            "bfloat16, or for a group index int32 or int64"
+            f"{function}: {view.name} has dtype {view.layout.dtype}; expected float32, float16 "
+            "or bfloat16, or for a group index int32 or int64"
         )
-    shape, rank = _int64s(view.shape), ctypes.c_uint64(len(view.shape))
-    strides = _int64s(view.strides) if view.strides else None
-    layout = shape, rank, _DATA_TYPES[view.dtype], strides, _NO_OFFSET, _BYTE_STRIDES_FORMAT
-    return _created(library.aclCreateTensor(*layout, shape, rank, ctypes.c_void_p(view.address)))
+    return _created(library.aclCreateTensor(*view.layout.arguments, ctypes.c_void_p(view.address)))
 
 
 def create_int_array(values: Sequence[int]) -> ctypes.c_void_p:
