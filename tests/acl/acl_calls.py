@@ -20,8 +20,15 @@ def queue(operator, *arguments, stream=None):
 
 
 def compute(operator, *arguments):
-    queue(operator, *arguments)
+    """Run to the end, and check that nothing beside the workspace was written."""
+    status, size, executor = plan(operator, *arguments)
+    assert status == 0, aclnn.aclGetRecentErrMsg()
+    memory = np.full(size + 512, 0xFF, np.uint8)
+    # One byte past a cache line, aligning the workspace uses up all of its slack.
+    start = 128 + (1 - memory.ctypes.data) % 64
+    assert getattr(aclnn, f"aclnn{operator}")(memory[start : start + size], size, executor) == 0
     assert aclnn.aclrtSynchronizeStream(None) == 0, aclnn.aclGetRecentErrMsg()
+    assert (np.delete(memory, np.s_[start : start + size]) == 0xFF).all()
     return arguments[-1]
 
 
