@@ -1,6 +1,7 @@
 // Adding dense rows in sequence, a strip of columns at a time.
 #pragma once
 
+#include "core/summation.h"
 #include "simd/storage.h"
 
 namespace gradkit::GRADKIT_ISA {
@@ -13,7 +14,7 @@ struct DenseRows {
   int64_t stride;
   int64_t count;
   int64_t columns;
-  // How far ahead of the loads to prefetch, where that is asked for.
+  // How far ahead of the loads to prefetch. Less than a row goes on into the rows after these.
   int64_t prefetch_bytes = 0;
 
   GRADKIT_INLINE DenseRows slice(int64_t first, int64_t rows) const {
@@ -24,22 +25,25 @@ struct DenseRows {
 // Adds the rows to `start`, or to zeros if that is null. Hands each strip to
 // finish(sums, vector, values): an array of vectors, the place of the first in the row, and how
 // many lanes of each are columns. The other lanes add up zeros.
-template <class S, bool prefetching, class Finish>
+template <class S, class Finish>
 GRADKIT_INLINE void add_rows(DenseRows rows, const Vec<Compute<S>>* start, const Finish& finish) {
   using V = Vec<Compute<S>>;
   constexpr int kWidth = kLanes<Compute<S>>;
   constexpr int64_t kStep = kWidth * kItemBytes<S>;
+  const int64_t row_bytes = rows.columns * kItemBytes<S>;
+  const int64_t wrap = rows.prefetch_bytes < row_bytes ? rows.count * rows.stride - row_bytes : 0;
   int64_t vector = 0;
   const auto add_strip = [&]<int vectors>(Constant<vectors>, int64_t values,
                                           const auto& load_vector) GRADKIT_INLINE_LAMBDA {
+    const int64_t ahead =
+        rows.prefetch_bytes + (vector * kStep + rows.prefetch_bytes >= row_bytes ? wrap : 0);
     V sums[vectors];
     unroll<vectors>([&](auto i)
                         GRADKIT_INLINE_LAMBDA { sums[i] = start ? start[vector + i] : V{}; });
     for (int64_t row = 0; row < rows.count; ++row) {
       const std::byte* strip = rows.data + vector * kStep + row * rows.stride;
       unroll<vectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
-        if (prefetching && i * kStep % kLineBytes == 0)
-          prefetch(strip + i * kStep + rows.prefetch_bytes);
+        if (i * kStep % kLineBytes == 0) prefetch(strip + i * kStep + ahead);
         sums[i] += load_vector(strip + i * kStep);
       });
     }
@@ -61,15 +65,32 @@ GRADKIT_INLINE void keep_strip(const V (&sums)[count], V* place) {
   unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA { place[i] = sums[i]; });
 }
 
-// Adds a multiple of `pass` rows to `start`, or to zeros, into `total`, reading `pass` of them side
-// by side. Several long rows at once keep the CPU's own prefetcher busy enough.
-template <class S, int pass, class V = Vec<Compute<S>>>
-[[gnu::noinline]] void accumulate_rows(const DenseRows& given, const V* start, V* total) {
+template <class S, class V>
+GRADKIT_INLINE void add_rows_into(const DenseRows& rows, const V* start, V* total) {
+  add_rows<S>(rows, start, [&](auto& sums, int64_t vector, int64_t) GRADKIT_INLINE_LAMBDA {
+    keep_strip(sums, total + vector);
+  });
+}
+
+// Sums a multiple of `pass` rows into `total`, reading `pass` of them side by side.
+template <class S, int pass, class V>
+[[gnu::noinline]] void sum_in_passes(const DenseRows& given, V* total) {
   const DenseRows rows = given;
-  for (int64_t row = 0; row < rows.count; row += pass, start = total) {
-    add_rows<S, pass == 1>(rows.slice(row, pass), start,
-                           [&](auto& sums, int64_t vector, int64_t)
-                               GRADKIT_INLINE_LAMBDA { keep_strip(sums, total + vector); });
+  for (int64_t row = 0; row < rows.count; row += pass) {
+    add_rows_into<S>(rows.slice(row, pass), row > 0 ? total : nullptr, total);
+  }
+}
+
+// Sums each run of the rows into a total of its own, `pitch` vectors after the last one. The runs
+// take turns, so that each is a stream.
+template <class S, class V>
+[[gnu::noinline]] void sum_runs_in_turn(const DenseRows& given, V* totals, int64_t pitch) {
+  const DenseRows rows = given;
+  for (int64_t step = 0; step < kRunLength && step < rows.count; ++step) {
+    V* total = totals;
+    for (int64_t row = step; row < rows.count; row += kRunLength, total += pitch) {
+      add_rows_into<S>(rows.slice(row, 1), step > 0 ? total : nullptr, total);
+    }
   }
 }
 
@@ -78,15 +99,15 @@ template <class S>
 GRADKIT_INLINE void store_row_sums(DenseRows rows, std::byte* out) {
   constexpr int kWidth = kLanes<Compute<S>>;
   constexpr int64_t kStep = kWidth * kItemBytes<S>;
-  add_rows<S, true>(rows, nullptr,
-                    [&]<class V, int count>(V(&sums)[count], int64_t vector, int64_t values)
-                        GRADKIT_INLINE_LAMBDA {
-                          if (values < kWidth)
-                            return store_first<S>(out + vector * kStep, sums[0], values);
-                          unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA {
-                            store<S>(out + (vector + i) * kStep, sums[i]);
-                          });
-                        });
+  add_rows<S>(rows, nullptr,
+              [&]<class V, int count>(V(&sums)[count], int64_t vector, int64_t values)
+                  GRADKIT_INLINE_LAMBDA {
+                    if (values < kWidth)
+                      return store_first<S>(out + vector * kStep, sums[0], values);
+                    unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA {
+                      store<S>(out + (vector + i) * kStep, sums[i]);
+                    });
+                  });
 }
 
 }  // namespace gradkit::GRADKIT_ISA

@@ -124,26 +124,34 @@ class PanelSummer {
   // The sub-sums of a multiple of `interleave` rows.
   [[gnu::noinline]] void sum_rows(int64_t group, int64_t start, int64_t rows, int64_t interleave,
                                   V* total) {
-    const int64_t terms = rows >> __builtin_ctzll(interleave), pass_rows = work_.pass_rows;
+    const int64_t terms = rows >> __builtin_ctzll(interleave);
     const int64_t stride = interleave * source_.stride(), columns = interleave * columns_;
-    V* const stack = sums_ + pitch_;
     const int64_t pitch = pitch_;
+    V* const stack = sums_ + kSumStreams * pitch;
     for (int64_t index = 0;; ++index) {
       const int64_t done = index * kRunLength, count = lesser(kRunLength, terms - done);
       const DenseRows run{source_.fetch(group, start + done * interleave, count * interleave),
                           stride, count, columns, work_.prefetch_bytes};
-      // The run's last pass goes on into the tree while its sums are in registers.
-      const int64_t leading = greater<int64_t>(count - 1, 0) & -pass_rows;
-      if (leading > 0) {
-        (pass_rows == 1 ? accumulate_rows<S, 1>
-                        : accumulate_rows<S, kLongRowPass>)(run.slice(0, leading), nullptr, sums_);
+      // How many of the run's rows are in `so_far`. The rest are added on the way into the tree.
+      int64_t summed = 0;
+      V* so_far = sums_;
+      if (work_.reading == Reading::kRunsInTurn) {
+        if (index % kSumStreams == 0) {
+          sum_runs_in_turn<S>(run.slice(0, lesser(kSumStreams * kRunLength, terms - done)), sums_,
+                              pitch);
+        }
+        summed = count;
+        so_far += index % kSumStreams * pitch;
+      } else if (work_.reading == Reading::kRowsAbreast && count > kSumStreams) {
+        summed = (count - 1) / kSumStreams * kSumStreams;
+        sum_in_passes<S, kSumStreams>(run.slice(0, summed), sums_);
       }
       const bool last = done + count == terms;
-      add_rows<S, true>(run.slice(leading, count - leading), leading > 0 ? sums_ : nullptr,
-                        [&](auto& sums, int64_t vector, int64_t) GRADKIT_INLINE_LAMBDA {
-                          add_pairwise(sums, index, last, stack + vector, pitch);
-                          if (last) keep_strip(sums, total + vector);
-                        });
+      add_rows<S>(run.slice(summed, count - summed), summed > 0 ? so_far : nullptr,
+                  [&](auto& sums, int64_t vector, int64_t) GRADKIT_INLINE_LAMBDA {
+                    add_pairwise(sums, index, last, stack + vector, pitch);
+                    if (last) keep_strip(sums, total + vector);
+                  });
       if (last || stopped_after(kRunLength * columns)) return;
     }
   }
@@ -152,8 +160,7 @@ class PanelSummer {
   void finish(int64_t group, int64_t interleave, V* sums) {
     const int64_t end = groups_.end(group), left = (end - groups_.start(group)) & (interleave - 1);
     if (left > 0) {
-      accumulate_rows<S, 1>({source_.fetch(group, end - left, left), 0, 1, left * columns_}, sums,
-                            sums);
+      add_rows_into<S>({source_.fetch(group, end - left, left), 0, 1, left * columns_}, sums, sums);
     }
     for (int64_t half = interleave / 2; half > 0; half /= 2) {
       const T* second = reinterpret_cast<const T*>(sums) + half * columns_;
@@ -179,7 +186,7 @@ class PanelSummer {
   std::byte* const out_;
   // The vectors from one set of sub-sums to the next.
   const int64_t pitch_;
-  // This thread's running sums. The pairwise stack follows them.
+  // This thread's running sums, a set for each stream. The pairwise stack follows them.
   V* const sums_;
   V* const chunk_sums_;
   int64_t values_to_poll_ = kValuesBetweenPolls;

@@ -25,8 +25,8 @@ constexpr int64_t kLeastChunkRuns = 4;
 constexpr int64_t kPanelBytes = 16 << 10;
 // Rows closer than this share pages, where reading them side by side defeats the CPU's prefetcher.
 constexpr int64_t kLongRowBytes = 2048;
-// Far enough to cover the wait for memory.
-constexpr int64_t kPrefetchBytes = 768;
+// For each stream: together they cover the wait for memory.
+constexpr int64_t kPrefetchBytes = 384;
 // A tile of strided input takes half of the L1 cache, unless a run of rows needs more. Its rows are
 // one line if the input is transposed, so that each column is read in long stretches.
 constexpr int64_t kTileBytes = 16 << 10;
@@ -167,10 +167,12 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     const int64_t stride = work_.interleave * work_.grad.row;
     const int64_t bytes = work_.interleave * work_.panel_columns * item();
     const bool long_rows = bytes >= kLongRowBytes || panels() > 1;
-    work_.pass_rows = stride == 0 ? kRunLength : long_rows ? kLongRowPass : 1;
+    work_.reading = stride == 0 ? Reading::kWholeRuns
+                    : long_rows ? Reading::kRowsAbreast
+                                : Reading::kRunsInTurn;
     work_.prefetch_bytes = long_rows ? kPrefetchBytes : ceil_div(kPrefetchBytes, bytes) * stride;
     work_.short_rows = std::clamp<int64_t>(kLongRowBytes / (work_.panel_columns * item()),
-                                           2 * kLongRowPass, kRunLength);
+                                           2 * kSumStreams, kRunLength);
   }
 
   void choose_tiles() {
@@ -184,7 +186,8 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     const int64_t row_bytes = work_.panel_columns * item();
     work_.tile_pitch = work_.interleave > 1 ? row_bytes : spread_pitch(row_bytes);
     work_.tile_rows = round_up(kTileBytes / work_.tile_pitch, kRunLength * work_.interleave);
-    work_.pass_rows = work_.short_rows = kRunLength;
+    work_.reading = Reading::kWholeRuns;
+    work_.short_rows = kRunLength;
   }
 
   void choose_chunks() {
@@ -207,7 +210,7 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     work_.tile_bytes = round_up(work_.tile_rows * work_.tile_pitch, kLineBytes);
     work_.tiles = reserve_scratch({work_.threads, work_.tile_bytes});
     const int64_t runs = ceil_div(std::min(longest, work_.chunk_rows), kRunLength);
-    work_.stack_bytes = (1 + pairwise_depth(runs)) * work_.sums_bytes;
+    work_.stack_bytes = (kSumStreams + pairwise_depth(runs)) * work_.sums_bytes;
     work_.stacks = reserve_scratch({work_.threads, work_.stack_bytes});
   }
 };

@@ -45,8 +45,15 @@ struct GroupedAddWork {
   int64_t bias_tiles;
 };
 
-// Four distant streams read memory fastest; more of them evict one another from the L1 cache.
-inline constexpr int kLongRowPass = 4;
+// Memory gives four distant streams half as much again as one, and eight no more than four.
+inline constexpr int kSumStreams = 4;
+
+// The order in which a long group is read. It has no bearing on the order of summation.
+enum class Reading {
+  kRowsAbreast,  // long rows: each of a few is a stream
+  kRunsInTurn,   // short rows, in place: each of a few runs is a stream
+  kWholeRuns,    // rows that are in the cache: a strip of columns down a whole run
+};
 
 // A task sums one panel of columns, for the groups and chunks that start in one window. Windows
 // are chunk_rows positions long. Each row takes a position, and so does each group, because even
@@ -64,8 +71,7 @@ struct GroupedSumWork {
   int64_t tile_rows;
   // The bytes from row to row in that tile, unless rows are interleaved.
   int64_t tile_pitch;
-  // Rows that are read side by side: 1, kLongRowPass or a whole run.
-  int64_t pass_rows;
+  Reading reading;
   int64_t prefetch_bytes;
   // A group of at most this many rows, never more than a run, is summed in registers.
   int64_t short_rows;
