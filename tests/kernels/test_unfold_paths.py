@@ -49,11 +49,11 @@ CALLS = {
     "runs of narrow rows": ((250, 3), 0, 100, 1),
 }
 
-# Large enough to be prefetched, streamed and shared among threads, though no slice of one is.
+# Above the 16 MiB from which a call is streamed. A slice of one is too small even to prefetch.
 LARGE_CALLS = {
     "long windows": ((40, 30011), 1, 401, 161),
     "short windows": ((40, 30011), 1, 5, 2),
-    "woven rows": ((40, 67, 523), 1, 15, 7),
+    "woven rows": ((48, 67, 523), 1, 15, 7),
     "narrow rows": ((40, 13001, 3), 1, 4, 2),
     "long windows along an outer dim": ((40, 500, 150), 1, 100, 90),
     "runs": ((40, 2000), 1, 60, 1),
