@@ -21,6 +21,9 @@ struct Team {
 
 namespace {
 
+// Very many tasks are claimed several at a time, so that a thread keeps to neighbouring memory.
+constexpr int64_t kClaimsPerThread = 64;
+
 constexpr int64_t kPollPeriodNs = 100'000'000;
 // Past this wait, a nap adds under 1% to the call.
 constexpr int64_t kSpinNs = 20'000'000;
@@ -84,8 +87,10 @@ void run_tasks(int threads, int64_t tasks, Interrupt* interrupt, TaskFunction fu
   const auto work = [&](int index, int team_size) {
     const StandardFloatMode mode;
     const Worker worker(team, index);
-    for (int64_t task; (task = team.next_task++) < tasks && !worker.should_stop();) {
-      function(body, task, worker);
+    const int64_t claim = std::max<int64_t>(tasks / (team_size * kClaimsPerThread), 1);
+    for (int64_t task; (task = team.next_task.fetch_add(claim)) < tasks && !team.stopped;) {
+      const int64_t end = std::min(task + claim, tasks);
+      for (; task < end && !worker.should_stop(); ++task) function(body, task, worker);
     }
     ++team.finished_workers;
     if (index == 0 && team_size > 1 && interrupt) poll_until_finished(team, worker, team_size);

@@ -72,44 +72,4 @@ GRADKIT_INLINE V sigmoid(V x) {
   return 1 / fma(exp2_near_zero(f), power_of_two(rounded), splat<T>(1));
 }
 
-// A base-2 logarithm in two parts, because one number cannot hold a large one closely enough.
-template <class V>
-struct Log2 {
-  V whole;
-  V fraction;  // from -0.5 to 0.5
-};
-
-// For finite x > 0, subnormals included. Anything else gives finite nonsense.
-template <class V>
-GRADKIT_INLINE Log2<V> split_log2(V x) {
-  using T = LaneOf<V>;
-  using Unsigned = typename Format<T>::Unsigned;
-  constexpr int kShift = Format<T>::kFractionBits;
-  constexpr Unsigned kExponentOne = Unsigned{1} << kShift;
-  constexpr Unsigned kRootHalf = bit_cast<Unsigned>(T(0.7071067811865476));
-  // A whole number below kBig, placed in kBig's low bits, is added to it.
-  constexpr T kBig = T(kExponentOne);
-  const auto subnormal = x < Format<T>::kSmallestNormal;
-  x = fma(keep_if(subnormal, x), splat(kBig - 1), x);
-  // The offset makes the exponent step at sqrt(1/2), so that the mantissa is centred on 1.
-  const Bits<T> bits = bits_of(x) + (bit_cast<Unsigned>(T(1)) - kRootHalf);
-  const V exponent = bit_cast<V>(bits >> kShift | bit_cast<Unsigned>(kBig));
-  const V mantissa = bit_cast<V>((bits & (kExponentOne - 1)) + kRootHalf);
-  const V s = (mantissa - 1) / (mantissa + 1);
-  return {exponent - (kBig + Format<T>::kBias) - keep_if(subnormal, splat<T>(kShift)),
-          s * polynomial(s * s, Series<T>::kLog2)};
-}
-
-// 2^(scale * log + extra), for a small `extra`. It is 0 below the normal range, and stays finite
-// above it, so that a product with 0 is 0.
-template <class V>
-GRADKIT_INLINE V exp2_of_product(LaneOf<V> scale, Log2<V> log, V extra = -V{}) {
-  using T = LaneOf<V>;
-  const V small_part = fma(splat(scale), log.fraction, extra);
-  const V estimate = fma(splat(scale), log.whole, small_part);
-  const V rounded = clamp(estimate, -Format<T>::kBias, Format<T>::kBias - 1) + kExponentRounder<T>;
-  const V f = fma(splat(scale), log.whole, kExponentRounder<T> - rounded) + small_part;
-  return exp2_near_zero(clamp(f, -1, 1)) * power_of_two(rounded);
-}
-
 }  // namespace gradkit::GRADKIT_ISA

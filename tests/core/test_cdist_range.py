@@ -158,7 +158,6 @@ def test_a_distance_too_large_is_infinite(p, dtype, large):
         assert gradkit.cdist(x, -x, p) == math.inf
 
 
-@pytest.mark.xfail(strict=True, reason="the kernel clamps each half of the weight")
 def test_a_subnormal_gradient_times_a_weight_beyond_twice_the_range():
     x1, x2 = np.full((1, 1), 2.0**90, np.float32), np.zeros((1, 1), np.float32)
     check(x1, x2, 4, np.full((1, 1), 2.0**-145, np.float32), np.ones((1, 1), np.float32))

@@ -51,7 +51,6 @@ def test_an_infinite_coordinate_does_not_hide_a_nan(p):
     np.testing.assert_array_equal(distances, [[math.inf], [math.nan], [math.nan]])
 
 
-@pytest.mark.xfail(strict=True, reason="the kernel drops the NaN")
 @pytest.mark.parametrize("p", [1, math.inf])
 def test_a_nan_gradient_times_a_zero_sign(p):
     zero, nan = np.zeros((1, 1), np.float32), np.full((1, 1), math.nan, np.float32)

@@ -136,7 +136,5 @@ def test_cdist_of_wild_values(p, dtype):
         distances = gradkit.cdist(x1, x2, p)
         assert_within_bound("cdist", distances, x1, x2, p)
         grad, unrelated = wild_values((2, *distances.shape), dtype, generator)
-        # test_cdist_range.py has the subnormal g whose weight is beyond twice the range.
-        normal_grad = np.where(abs(grad) < ml_dtypes.finfo(dtype).tiny, 0 * grad, grad)
-        for args in [(grad, x1, x2, distances, p), (normal_grad, x1, x2, abs(unrelated), p)]:
+        for args in [(grad, x1, x2, distances, p), (grad, x1, x2, abs(unrelated), p)]:
             assert_within_bound("cdist_backward", gradkit.cdist_backward(*args), *args)

@@ -6,18 +6,16 @@
 namespace gradkit::GRADKIT_ISA {
 namespace {
 
-// Turns each -0 into +0, so that no difference is -0, and says whether any value is not finite.
 template <class T>
-bool make_plain(Matrix<T> tile, int64_t rows, int64_t columns) {
-  Mask<T> non_finite{};
+bool any_non_finite(DenseRows<const std::byte> values, int64_t rows, int64_t columns) {
+  Bits<T> found{};
   for (int64_t row = 0; row < rows; ++row) {
-    Vec<T>* values = as_vectors(tile.at(row));
-    for (int64_t i = 0; i * kLanes<T> < columns; ++i) {
-      values[i] += Vec<T>{};
-      non_finite |= values[i] * 0 != 0;
+    for (int64_t column = 0; column < columns; column += kLanes<T>) {
+      const auto x = read<Vec<T>>(values.row(row) + column * kItemBytes<T>);
+      found |= bits_of(x - x);
     }
   }
-  return any(non_finite);
+  return any(found != 0);
 }
 
 // One panel of one batch, and where its sums go.
@@ -52,10 +50,6 @@ class Unit {
 
   void write_gradient(int side, int64_t tile, T* values) const {
     const PointSet& set = work.sides[side];
-    // Every term was taken at the difference row - column, which is the wrong way for a column.
-    for (int64_t i = 0; side == kColumns && i < tile_vectors(side); ++i) {
-      as_vectors(values)[i] = 0 - as_vectors(values)[i];
-    }
     const Matrix<T> sums = tile_at(side, values);
     batch.visit_points(side, kGradient, set.tiles[tile], coordinates, layout(side),
                        [&](int64_t offset, const Block& block, int64_t row, int64_t column) {
@@ -84,41 +78,36 @@ class BackwardTask : Unit<T> {
       reads_distances_ = Term::kReadsDistance;
       needs_plain_differences_ = Term::kNeedsPlainDifferences;
     });
+    const int64_t tile_columns = work.sides[kColumns].tiles.size;
     tile_.norm = work.norm;
     tile_.p = T(work.p);
     tile_.coordinates = coordinates.count;
-    tile_.planes = {buffer(work.planes), pitch_for(work.sides[kColumns].tiles.size)};
-    tile_.plane_values = work.sides[kRows].tiles.size * tile_.planes.pitch;
+    tile_.planes = {buffer(work.planes),
+                    !work.narrow && tile_columns < kBlock ? tile_columns : pitch_for(tile_columns)};
+    tile_.plane_values = work.sides[kRows].tiles.size * pitch_for(tile_columns);
+    tile_.column_sums =
+        this->tile_at(kColumns, is_wanted(kColumns) ? buffer(work.sums[kColumns]) : nullptr);
     tile_.ahead = &ahead_;
-    for (int side : {kRows, kColumns}) {
-      tile_.points[side] = this->tile_at(side, buffer(work.points[side]));
-      tile_.sums[side] = this->tile_at(side, is_wanted(side) ? buffer(work.sums[side]) : nullptr);
-    }
   }
 
   void run() {
-    bool non_finite[2] = {};
     for (TileIndex index = tiles_.first(); tiles_.holds(index) && !worker_.should_stop();
          index = tiles_.after(index)) {
       const Range rows = points_of(index, kRows), columns = points_of(index, kColumns);
       for (int side : {kRows, kColumns}) {
-        if (needs_packing(index, side))
-          non_finite[side] = load_points(side, points_of(index, side));
+        if (brings_new_points(index, side)) load_points(side, points_of(index, side));
       }
       tile_.rows = rows.count;
       tile_.columns = columns.count;
-      tile_.has_non_finite = non_finite[kRows] || non_finite[kColumns];
       tile_.grad = pairs(kGradInput, kGrad, kGradPlane, rows, columns);
       tile_.distances = reads_distances_
                             ? pairs(kDistanceInput, kDistance, kDistancePlane, rows, columns)
                             : tile_.grad;
-      if (is_wanted(kColumns))
-        __builtin_memset(tile_.sums[kColumns].values, 0, work.tile_values[kColumns] * sizeof(T));
+      const bool rows_are_final = place_sums(rows);
       queue_what_follows(index);
       (work.narrow ? add_narrow_tile<T> : add_wide_tile<T>)(tile_);
-      for (int side : {kRows, kColumns}) {
-        if (is_wanted(side)) keep_sums(side, index);
-      }
+      if (is_wanted(kRows) && !rows_are_final) keep_sums(kRows, index);
+      if (is_wanted(kColumns)) keep_sums(kColumns, index);
     }
   }
 
@@ -128,8 +117,9 @@ class BackwardTask : Unit<T> {
   Range points_of(TileIndex index, int side) const {
     return work.sides[side].tiles[index.of[side]];
   }
+  bool can_work_in_place() const { return !work.narrow && coordinates.count % kLanes<T> == 0; }
 
-  bool needs_packing(TileIndex index, int side) const {
+  bool brings_new_points(TileIndex index, int side) const {
     if (side == kColumns) return tiles_.starts_column(index);
     return tiles_.of[kRows].count > 1 || index.of[kColumns] == tiles_.of[kColumns].first;
   }
@@ -139,23 +129,50 @@ class BackwardTask : Unit<T> {
     return index.of[1 - side] + 1 == tiles_.of[1 - side].end();
   }
 
-  bool load_points(int side, Range points) const {
+  void load_points(int side, Range points) {
     const Layout layout = this->layout(side);
-    batch.load_points(launch, side, points, coordinates, layout, tile_.points[side]);
-    if (!needs_plain_differences_) return false;
-    return layout == Layout::kPointRows
-               ? make_plain(tile_.points[side], points.count, coordinates.count)
-               : make_plain(tile_.points[side], coordinates.count, points.count);
+    DenseRows<const std::byte>& values = tile_.points[side];
+    values = {};
+    // Columns that many rows pass over are worth packing, to a pitch that suits the cache.
+    if (can_work_in_place() && (side == kRows || work.sides[kRows].tiles.size < kFewRows)) {
+      values = batch.template points_in_place<T>(launch.inputs[work.sides[side].input], side,
+                                                 kPoint, points, coordinates);
+    }
+    if (!values.data) {
+      const Matrix<T> packed = this->tile_at(side, buffer(work.points[side]));
+      batch.load_points(launch, side, points, coordinates, layout, packed);
+      values = dense_rows<const std::byte>(packed);
+    }
+    non_finite_[side] =
+        needs_plain_differences_ &&
+        (layout == Layout::kPointRows ? any_non_finite<T>(values, points.count, coordinates.count)
+                                      : any_non_finite<T>(values, coordinates.count, points.count));
+    tile_.has_non_finite = non_finite_[kRows] || non_finite_[kColumns];
   }
 
   DenseRows<const std::byte> pairs(int input, Operand operand, int plane, Range rows,
                                    Range columns) const {
+    const Matrix<T> packed{tile_.planes.values + plane * tile_.plane_values, tile_.planes.pitch};
     const auto in_place =
         batch.template pairs_in_place<T>(launch.inputs[input], operand, rows, columns);
-    if (in_place.data) return in_place;
-    const Matrix<T> packed{tile_.planes.values + plane * tile_.plane_values, tile_.planes.pitch};
+    const bool fits = packed.pitch >= kBlock || in_place.row_stride == packed.pitch * kItemBytes<T>;
+    if (in_place.data && fits) return in_place;
     batch.load_pairs(launch.inputs[input], operand, rows, columns, packed);
     return dense_rows<const std::byte>(packed);
+  }
+
+  // Returns whether the rows' sums go straight to the gradient.
+  bool place_sums(Range rows) {
+    if (is_wanted(kColumns))
+      __builtin_memset(tile_.column_sums.values, 0, work.tile_values[kColumns] * sizeof(T));
+    if (!is_wanted(kRows)) return false;
+    if (can_work_in_place() && work.sides[kColumns].tiles.pieces() == 1) {
+      tile_.row_sums = batch.template points_in_place<T>(launch.outputs[work.sides[kRows].output],
+                                                         kRows, kGradient, rows, coordinates);
+      if (tile_.row_sums.data) return true;
+    }
+    tile_.row_sums = dense_rows<std::byte>(this->tile_at(kRows, buffer(work.sums[kRows])));
+    return false;
   }
 
   void queue_what_follows(TileIndex index) {
@@ -164,11 +181,11 @@ class BackwardTask : Unit<T> {
     if (!tiles_.holds(next)) return;
     for (int side : {kRows, kColumns}) {
       const PointSet& set = work.sides[side];
-      if (is_wanted(side) && completes(index, side) && work.sides[1 - side].tasks.pieces() == 1) {
+      if (is_wanted(side) && completes(next, side) && work.sides[1 - side].tasks.pieces() == 1) {
         batch.prefetch_points(ahead_, launch.outputs[set.output], side, kGradient,
-                              points_of(index, side), coordinates);
+                              points_of(next, side), coordinates);
       }
-      if (needs_packing(next, side))
+      if (brings_new_points(next, side))
         batch.prefetch_points(ahead_, launch.inputs[set.input], side, kPoint, points_of(next, side),
                               coordinates);
     }
@@ -188,7 +205,7 @@ class BackwardTask : Unit<T> {
     const int64_t open_tile = side == kRows ? index.of[kRows] - tiles_.of[kRows].first : 0;
     Vec<T>* stack = as_vectors(buffer(work.stacks[side])) +
                     open_tile * pairwise_depth(other_tasks.size) * vectors;
-    T* sums = tile_.sums[side].values;
+    T* sums = buffer(work.sums[side]);
     add_array_pairwise(as_vectors(sums), vectors, part, completes(index, side), stack);
     if (!completes(index, side)) return;
     if (other_tasks.pieces() == 1) return this->write_gradient(side, index.of[side], sums);
@@ -200,6 +217,7 @@ class BackwardTask : Unit<T> {
   const TaskTiles& tiles_;
   bool reads_distances_ = true;
   bool needs_plain_differences_ = false;
+  bool non_finite_[2] = {};
   BackwardTile<T> tile_;
   PrefetchQueue ahead_;
 };

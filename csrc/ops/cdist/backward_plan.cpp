@@ -37,16 +37,22 @@ class BackwardPlan final : public PairPlan {
     const int64_t width =
         round_up(ceil_div(coordinates, ceil_div(coordinates, kPanelCoordinates)), kBlock);
     work_.panels.size = width;
+    const int64_t item = item_size(compute_dtype(work_.dtype));
     // A tile of rows is one run of the columns' sums, and a narrow tile's columns are one run of
     // each lane's. A wide tile's columns may be any power of two of runs.
     int64_t tile_columns = kRunLength * kBlock;
     if (!work_.narrow) {
       const int64_t budget = rows.points.count() < kFewRows ? kStreamedTileBytes : kReusedTileBytes;
-      const int64_t column_bytes = item_size(compute_dtype(work_.dtype)) * (both_ ? 2 : 1) * width;
+      const int64_t column_bytes = item * (both_ ? 2 : 1) * width;
       tile_columns =
           std::clamp(power_of_two_from(budget / column_bytes + 1) / 2, kRunLength, kPassLength);
     }
-    cut_into_tiles(rows, std::clamp<int64_t>(rows.points.count(), 1, kRunLength));
+    // A few columns are too little work for a run of rows to repay the setting up of a tile.
+    const int64_t tile_rows =
+        both_ || work_.narrow || columns.points.count() >= kBlock
+            ? kRunLength
+            : std::min(power_of_two_from(kStreamedTileBytes / item / width), kMaxTileRows);
+    cut_into_tiles(rows, std::clamp<int64_t>(rows.points.count(), 1, tile_rows));
     cut_into_tiles(columns, std::clamp<int64_t>(columns.points.count(), 1, tile_columns));
     work_.tile_values[kRows] = rows.tiles.size * pitch_for(width);
     work_.tile_values[kColumns] = work_.narrow ? coordinates * pitch_for(columns.tiles.size)

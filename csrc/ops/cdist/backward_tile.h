@@ -1,4 +1,7 @@
 // One tile of the backward, as the driver hands it to the wide or the narrow arithmetic.
+//
+// Both take a term at the difference column - row, which the machine code can read straight from
+// memory. That is the columns' way round, so the rows' sums are negated when they are stored.
 #pragma once
 
 #include "ops/cdist/tiles.h"
@@ -10,18 +13,26 @@ struct BackwardTile {
   Norm norm;
   T p;
   int64_t rows, columns, coordinates;
-  // Zero-padded. The columns' points lie in rows if wide and in columns if narrow.
-  Matrix<T> points[2];
-  // Laid out like the points; null if not wanted. The rows' are set, and the columns' added to.
-  Matrix<T> sums[2];
+  // Whole vectors, zero-padded. The columns' points lie in rows if wide and in columns if narrow.
+  DenseRows<const std::byte> points[2];
+  // Laid out like the points, and null if not wanted. The rows' are set, and the columns' added to.
+  DenseRows<std::byte> row_sums;
+  Matrix<T> column_sums;
   DenseRows<const std::byte> grad, distances;
   // kPairPlanes matrices of a value for each pair. The last two may be `grad` and `distances`.
+  // Rows shorter than a block lie end to end, as do those of `grad` and `distances` then.
   Matrix<T> planes;
   int64_t plane_values;
   // Whether a difference may be NaN. Known only for terms that need plain differences.
   bool has_non_finite;
   PrefetchQueue* ahead;
 };
+
+// Turns +0 into -0, so that no difference from this value is -0.
+template <class V>
+GRADKIT_INLINE V plain_subtrahend(V value) {
+  return bit_cast<V>(bits_of(value) | sign_bit_of(bit_cast<V>(value == 0)));
+}
 
 // Lanes hold coordinates. A row's sum takes the columns in the standard order; a column's takes the
 // tile's rows in sequence.

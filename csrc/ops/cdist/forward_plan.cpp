@@ -24,9 +24,9 @@ class ForwardPlan final : public PairPlan {
     const int64_t tile_bytes =
         rows.points.count() < kFewRows ? kStreamedTileBytes : kReusedTileBytes;
     const int64_t fitting = tile_bytes / item_size(compute_dtype(work_.dtype)) / width;
-    const int64_t tile_columns =
-        std::clamp(std::min(fitting / kBlock * kBlock, round_up(columns.points.count(), kBlock)),
-                   kBlock, kMaxTileColumns);
+    const int64_t tile_columns = std::clamp(
+        std::min(round_up(fitting, 2 * kBlock), round_up(columns.points.count(), kBlock)), kBlock,
+        kMaxTileColumns);
     const int64_t tile_rows = work_.panels.pieces() > 1
                                   ? kRepackedTileRows
                                   : power_of_two_from(kTilePairs / std::max(tile_columns, width));

@@ -1,5 +1,6 @@
 #include "ops/cdist/backward_tile.h"
 #include "ops/cdist/terms.h"
+#include "simd/shuffle.h"
 
 namespace gradkit::GRADKIT_ISA {
 namespace {
@@ -7,111 +8,147 @@ namespace {
 template <class T>
 constexpr int kBlockVectors = kBlock / kLanes<T>;
 
+// The coordinates of one pass over a row's pairs: as many as have registers for their sums beside
+// the ten that weighing takes. Costly arithmetic dwarfs the weighing that each pass repeats.
+template <class Term, class T>
+constexpr int kPassCoordinates =
+    Term::kRowsAtOnce == 1 || Term::kInterleaves
+        ? 1
+        : lesser<int>(kNarrowCoordinates, ceil_div(kRegisters - 10, kBlockVectors<T>));
+
+template <int distance>
+constexpr int partner_lane(int lane) {
+  return lane ^ distance;
+}
+
 // Adds the second half of the block's lanes to the first, until one is left.
-template <class T>
-GRADKIT_INLINE T fold_lanes(const Vec<T>* block) {
-  T lanes[kBlock];
-  __builtin_memcpy(lanes, block, sizeof(lanes));
+template <class V, int vectors>
+GRADKIT_INLINE LaneOf<V> fold_lanes(V (&block)[vectors]) {
+  constexpr int kWidth = kLanes<LaneOf<V>>;
   unroll<__builtin_ctz(kBlock)>([&](auto halvings) GRADKIT_INLINE_LAMBDA {
     constexpr int kHalf = kBlock / 2 >> halvings;
-    for (int i = 0; i < kHalf; ++i) lanes[i] += lanes[i + kHalf];
+    unroll<kHalf / kWidth>([&](auto v)
+                               GRADKIT_INLINE_LAMBDA { block[v] += block[v + kHalf / kWidth]; });
+    if constexpr (kHalf < kWidth) block[0] += shuffle<partner_lane<kHalf>>(block[0], block[0]);
   });
-  return lanes[0];
+  return block[0][0];
 }
 
-// What one row's pass over the columns reads and adds to. The sums stay in L1: the number of
-// coordinates is not known here, and reading the pairs from memory takes longer anyway.
-template <class T>
-struct RowPass {
-  const T* point;
-  Vec<T>* lane_sums;
-  T* columns;
+// One pass over one row's pairs, for a few coordinates.
+template <class Term, class T>
+struct Pass {
+  static constexpr int kMaxCoordinates = kPassCoordinates<Term, T>;
+
+  Vec<T> point[kMaxCoordinates];
+  Vec<T> lane_sums[kMaxCoordinates][kBlockVectors<T>];
+  int64_t coordinates;
+  const std::byte *grad, *distances;
+  // The pass's first coordinate of the columns and of their sums, which share a pitch.
+  const T* columns;
   T* column_sums;
   int64_t pitch;
-  int64_t coordinates;
-  T p;
 };
 
-template <class Arithmetic, bool rows_wanted, bool columns_wanted, int vectors, class T>
-GRADKIT_INLINE void add_vectors(const RowPass<T>& pass, int64_t column,
-                                const Vec<T> (*weights)[kPairPlanes]) {
-  Vec<T>* lane_sums = pass.lane_sums + column % kBlock / kLanes<T>;
-  for (int64_t m = 0, at = column; m < pass.coordinates;
-       ++m, at += pass.pitch, lane_sums += kBlockVectors<T>) {
-    const Vec<T> coordinate = splat(pass.point[m]);
-    unroll<vectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
-      const auto term =
-          Arithmetic::factors(coordinate - as_vectors(pass.columns + at)[v], weights[v], pass.p);
-      if constexpr (rows_wanted) lane_sums[v] = fma(term.a, term.b, lane_sums[v]);
-      if constexpr (columns_wanted) {
-        Vec<T>& sum = as_vectors(pass.column_sums + at)[v];
-        sum = fma(term.a, term.b, sum);
-      }
-    });
-  }
-}
-
-// The last columns of a row, and blocks with a rare pair. Lanes past the end have g = c = 0,
-// and fill the block, so that every vector width adds the same zeros.
-template <class Term, bool rows_wanted, bool columns_wanted, class T>
-[[gnu::noinline]] void add_guarded(const RowPass<T>& pass, const std::byte* grad,
-                                   const std::byte* distances, int64_t column, int64_t end) {
-  for (; column < round_up(end, kBlock); column += kLanes<T>) {
-    const int64_t count = greater<int64_t>(0, lesser<int64_t>(kLanes<T>, end - column));
-    Vec<T> weights[1][kPairPlanes] = {};
-    Vec<T>&g = weights[0][kGradPlane], &c = weights[0][kDistancePlane];
-    g = load_first<T>(grad + column * kItemBytes<T>, count);
-    if (Term::kReadsDistance) c = load_first<T>(distances + column * kItemBytes<T>, count);
-    Term::weigh(g, c, weights[0]);
-    add_vectors<Guarded<Term>, rows_wanted, columns_wanted, 1>(pass, column, weights);
-  }
-}
-
-template <class Term, bool rows_wanted, bool columns_wanted, class T>
-void add_rows(const BackwardTile<T>& tile) {
+// Adds whole blocks from `column`, up to `end` or a block with an unsafe weight. Returns where it
+// stopped.
+template <bool rows_wanted, bool columns_wanted, class Term, class T>
+[[gnu::noinline]] int64_t add_plain_blocks(const BackwardTile<T>& tile, Pass<Term, T>& state,
+                                           int64_t column, int64_t end) {
   using V = Vec<T>;
   constexpr int kVectors = kBlockVectors<T>;
-  V lane_sums[kNarrowCoordinates * kBlockVectors<T>];
-  const int64_t plain_columns = tile.has_non_finite ? 0 : tile.columns / kBlock * kBlock;
-  tile.ahead->spread_over(tile.rows);
-  for (int64_t row = 0; row < tile.rows; ++row) {
-    tile.ahead->step();
-    const RowPass<T> pass{tile.points[kRows].at(row),
-                          lane_sums,
-                          tile.points[kColumns].values,
-                          tile.sums[kColumns].values,
-                          tile.points[kColumns].pitch,
-                          tile.coordinates,
-                          tile.p};
-    for (int64_t i = 0; rows_wanted && i < pass.coordinates * kBlockVectors<T>; ++i)
-      lane_sums[i] = V{};
-    const std::byte *grad = tile.grad.row(row), *distances = tile.distances.row(row);
-    const int64_t next_grad = tile.grad.row_stride, next_distances = tile.distances.row_stride;
-    for (int64_t column = 0; column < plain_columns; column += kBlock) {
-      V weights[kVectors][kPairPlanes];
-      Mask<T> rare{};
-      const int64_t offset = column * kItemBytes<T>;
-      prefetch(grad + offset + next_grad);
-      if (Term::kReadsDistance) prefetch(distances + offset + next_distances);
-      unroll<kVectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
-        const V c = Term::kReadsDistance ? load<T>(distances + offset + v * kVectorBytes) : V{};
-        Term::weigh(load<T>(grad + offset + v * kVectorBytes), c, weights[v]);
-        rare |= weights[v][0] != weights[v][0];
-      });
-      if (__builtin_expect(any(rare), false)) {
-        add_guarded<Term, rows_wanted, columns_wanted>(RowPass<T>(pass), grad, distances, column,
-                                                       column + kBlock);
-      } else {
-        add_vectors<Term, rows_wanted, columns_wanted, kVectors>(pass, column, weights);
+  Pass<Term, T> pass = state;
+  const int64_t next_grad = tile.grad.row_stride, next_distances = tile.distances.row_stride;
+  const T p = tile.p;
+  for (; column < end; column += kBlock) {
+    V weights[kVectors][Term::kWeights];
+    Mask<T> rare{};
+    const std::byte *grad = pass.grad + column * kItemBytes<T>,
+                    *distances = pass.distances + column * kItemBytes<T>;
+    unroll<kVectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
+      constexpr int kOffset = v * kVectorBytes;
+      if constexpr (kOffset % kLineBytes == 0) {
+        prefetch(grad + kOffset + next_grad);
+        if (Term::kReadsDistance) prefetch(distances + kOffset + next_distances);
       }
+      rare |= Term::weigh(load<T>(grad + kOffset),
+                          Term::kReadsDistance ? load<T>(distances + kOffset) : V{}, weights[v]);
+    });
+    if (__builtin_expect(any(rare), false)) break;
+    unroll<pass.kMaxCoordinates>([&](auto m) GRADKIT_INLINE_LAMBDA {
+      if (__builtin_expect(m > 0 && m >= pass.coordinates, false)) return;
+      const int64_t at = m * pass.pitch + column;
+      for_each_term<Term, kVectors>(
+          [&](auto v) GRADKIT_INLINE_LAMBDA {
+            return read<V>(pass.columns + at + v * kLanes<T>) - pass.point[m];
+          },
+          [&](auto v) GRADKIT_INLINE_LAMBDA { return weights[v]; }, p,
+          [&](auto v, Factors<V> term) GRADKIT_INLINE_LAMBDA {
+            if constexpr (rows_wanted)
+              pass.lane_sums[m][v] = fma(term.a, term.b, pass.lane_sums[m][v]);
+            if constexpr (columns_wanted) {
+              V& sum = as_vectors(pass.column_sums + at)[v];
+              sum = fma(term.a, term.b, sum);
+            }
+          });
+    });
+  }
+  unroll<rows_wanted ? pass.kMaxCoordinates * kVectors : 0>([&](auto i) GRADKIT_INLINE_LAMBDA {
+    state.lane_sums[i / kVectors][i % kVectors] = pass.lane_sums[i / kVectors][i % kVectors];
+  });
+  return column;
+}
+
+// Adds any one block. Lanes past the last column have g = c = 0 and fill the block, so that every
+// vector width adds the same zeros.
+template <class Term, class T>
+[[gnu::noinline]] void add_guarded_block(const BackwardTile<T>& tile, Pass<Term, T>& pass,
+                                         int64_t column) {
+  using V = Vec<T>;
+  for (int v = 0; v < kBlockVectors<T>; ++v, column += kLanes<T>) {
+    V weights[kPairPlanes] = {};
+    if (const int64_t count = lesser<int64_t>(kLanes<T>, tile.columns - column); count > 0) {
+      weights[kGradPlane] = load_first<T>(pass.grad + column * kItemBytes<T>, count);
+      weights[kDistancePlane] = load_first<T>(pass.distances + column * kItemBytes<T>, count);
     }
-    if (plain_columns < tile.columns) {
-      add_guarded<Term, rows_wanted, columns_wanted>(RowPass<T>(pass), grad, distances,
-                                                     plain_columns, tile.columns);
+    Guarded<Term>::weigh(weights[kGradPlane], weights[kDistancePlane], weights);
+    for (int64_t m = 0, at = column; m < pass.coordinates; ++m, at += pass.pitch) {
+      const auto term =
+          Guarded<Term>::factors(read<V>(pass.columns + at) - pass.point[m], weights, tile.p);
+      pass.lane_sums[m][v] = fma(term.a, term.b, pass.lane_sums[m][v]);
+      if (!pass.column_sums) continue;
+      V& sum = *as_vectors(pass.column_sums + at);
+      sum = fma(term.a, term.b, sum);
     }
-    for (int64_t m = 0; rows_wanted && m < pass.coordinates; ++m) {
-      *tile.sums[kRows].at(row, m) = fold_lanes<T>(lane_sums + m * kBlockVectors<T>);
-    }
+  }
+}
+
+template <class Term, class T>
+void add_pass(const BackwardTile<T>& tile, int64_t row, int64_t first_coordinate) {
+  Pass<Term, T> pass;
+  pass.coordinates = lesser<int64_t>(pass.kMaxCoordinates, tile.coordinates - first_coordinate);
+  pass.grad = tile.grad.row(row);
+  pass.distances = tile.distances.row(row);
+  pass.columns = reinterpret_cast<const T*>(tile.points[kColumns].row(first_coordinate));
+  pass.column_sums = tile.column_sums.values ? tile.column_sums.at(first_coordinate) : nullptr;
+  pass.pitch = tile.column_sums.pitch;
+  const int64_t offset = first_coordinate * kItemBytes<T>;
+  unroll<pass.kMaxCoordinates>([&](auto m) GRADKIT_INLINE_LAMBDA {
+    pass.point[m] =
+        plain_subtrahend(splat(read<T>(tile.points[kRows].row(row) + offset + m * kItemBytes<T>)));
+    unroll<kBlockVectors<T>>([&](auto v)
+                                 GRADKIT_INLINE_LAMBDA { pass.lane_sums[m][v] = Vec<T>{}; });
+  });
+
+  const auto add_plain = !pass.column_sums    ? add_plain_blocks<true, false, Term, T>
+                         : tile.row_sums.data ? add_plain_blocks<true, true, Term, T>
+                                              : add_plain_blocks<false, true, Term, T>;
+  const int64_t plain_end = tile.has_non_finite ? 0 : tile.columns / kBlock * kBlock;
+  for (int64_t column = 0; column < tile.columns; column += kBlock) {
+    if (column < plain_end) column = add_plain(tile, pass, column, plain_end);
+    if (column < tile.columns) add_guarded_block(tile, pass, column);
+  }
+  for (int64_t m = 0; tile.row_sums.data && m < pass.coordinates; ++m) {
+    write(tile.row_sums.row(row) + offset + m * kItemBytes<T>, 0 - fold_lanes(pass.lane_sums[m]));
   }
 }
 
@@ -120,9 +157,14 @@ void add_rows(const BackwardTile<T>& tile) {
 template <class T>
 void add_narrow_tile(const BackwardTile<T>& tile) {
   with_term(tile.norm, [&]<class Term>(Term) {
-    if (!tile.sums[kColumns].values) return add_rows<Term, true, false>(tile);
-    if (!tile.sums[kRows].values) return add_rows<Term, false, true>(tile);
-    add_rows<Term, true, true>(tile);
+    constexpr int kStep = kPassCoordinates<Term, T>;
+    tile.ahead->spread_over(tile.rows * ceil_div(tile.coordinates, kStep));
+    for (int64_t row = 0; row < tile.rows; ++row) {
+      for (int64_t coordinate = 0; coordinate < tile.coordinates; coordinate += kStep) {
+        tile.ahead->step();
+        add_pass<Term>(tile, row, coordinate);
+      }
+    }
   });
 }
 

@@ -2,7 +2,8 @@
 // `add`, and `finish` turns that into the distance.
 #pragma once
 
-#include "simd/exp_log.h"
+#include "ops/cdist/tiles.h"
+#include "simd/power.h"
 
 namespace gradkit::GRADKIT_ISA {
 
@@ -12,30 +13,32 @@ struct Powers {
   explicit Powers(double p)
       : half_p(T(p / 2)),
         half_inverse(T(lesser(0.5 / p, double{Format<T>::kLargest}))),
-        half_inverse_rest(
-            p > 1e-30 && p < 1e30 ? T(__builtin_fma(-double{half_inverse}, p, 0.5) / p) : 0) {}
+        inverse_error(p > 1e-30 && p < 1e30 ? T(__builtin_fma(-2.0 * half_inverse, p, 1)) : 0) {}
 
   T half_p;
-  // 1 / (2p) in two parts: its rounding error is multiplied by the sum's exponent.
   T half_inverse;
-  T half_inverse_rest;
+  // The relative rounding error of 1 / (2p), which a sum's exponent would magnify.
+  T inverse_error;
 };
 
 // scale * sum^(1/p), for sum >= 0.
 template <class V, class T>
 [[gnu::noinline]] V scaled_root(V scale, V sum, const Powers<T>& powers) {
-  const Log2<V> log = split_log2(sum);
-  const V half = exp2_of_product(powers.half_inverse, log, log.whole * powers.half_inverse_rest);
-  return (sum > 0) & (sum <= Format<T>::kLargest) ? scale * half * half : sum;
+  Log2<V> log[] = {log2_of_magnitude(sum)};
+  log[0].fraction += log[0].whole * powers.inverse_error;
+  V half[1];
+  exp2_of_products(powers.half_inverse, log, half);
+  return (sum > 0) & (sum <= Format<T>::kLargest) ? scale * half[0] * half[0] : sum;
 }
 
 struct NormDefaults {
-  // Rows that share each load of the columns. Costly arithmetic has no registers to spare.
-  static constexpr int kRowsAtOnce = 4;
+  static constexpr int kRowsAtOnce = kCheapRows;
   // Whether partial results combine by adding, and not by taking the larger.
   static constexpr bool kIsSum = true;
   // Whether the sum can overflow or underflow where the distance would not.
   static constexpr bool kMayLeaveRange = false;
+  // Whether `add` takes arrays, to interleave their long chains of instructions.
+  static constexpr bool kInterleaves = false;
 
   template <class V, class T>
   GRADKIT_INLINE static V finish(V sum, const Powers<T>&) {
@@ -119,13 +122,20 @@ struct MaxNorm : NormDefaults {
 };
 
 struct AnyNorm : RootedNorm {
-  static constexpr int kRowsAtOnce = 1;
+  static constexpr int kRowsAtOnce = 2;
+  static constexpr bool kInterleaves = true;
 
-  template <class V, class T>
-  GRADKIT_INLINE static V add(V sum, V d, const Powers<T>& powers) {
-    const V size = abs(d);
-    const V half = exp2_of_product(powers.half_p, split_log2(size));
-    return fma((size > 0) & (size <= Format<T>::kLargest) ? half : size, half, sum);
+  template <class V, int n, class T>
+  GRADKIT_INLINE static void add(V (&sums)[n], const V (&d)[n], const Powers<T>& powers) {
+    Log2<V> logs[n];
+    V halves[n];
+    log2_of_magnitudes(d, logs);
+    exp2_of_products(powers.half_p, logs, halves);
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      const V size = abs(d[i]);
+      sums[i] =
+          fma((size > 0) & (size <= Format<T>::kLargest) ? halves[i] : size, halves[i], sums[i]);
+    });
   }
 };
 
@@ -137,6 +147,30 @@ GRADKIT_INLINE auto left_range(V sum) {
   constexpr T kLowest =
       Format<T>::kSmallestNormal * T(0x1p32) * T(uint64_t{2} << Format<T>::kFractionBits);
   return (sum < kLowest) | (sum > Format<T>::kLargest);
+}
+
+// Returns body(Norm{}) with the arithmetic for `norm`.
+template <class Body>
+GRADKIT_INLINE auto with_norm(cdist::Norm norm, const Body& body) {
+  using cdist::Norm;
+  switch (norm) {
+    case Norm::kZero:
+      return body(CountNorm{});
+    case Norm::kHalf:
+      return body(HalfNorm{});
+    case Norm::kOne:
+      return body(OneNorm{});
+    case Norm::kOneAndHalf:
+      return body(OneAndHalfNorm{});
+    case Norm::kTwo:
+      return body(TwoNorm{});
+    case Norm::kThree:
+      return body(ThreeNorm{});
+    case Norm::kInfinity:
+      return body(MaxNorm{});
+    default:
+      return body(AnyNorm{});
+  }
 }
 
 }  // namespace gradkit::GRADKIT_ISA

@@ -33,9 +33,7 @@ class PairPlan : public Plan {
   static constexpr int64_t kTasksPerThread = 8;
   // The points that a tile reuses fill a quarter of a 512 KiB L2 cache.
   static constexpr int64_t kReusedTileBytes = 128 << 10;
-  // With fewer rows, reading the columns' points costs more than the arithmetic on them. Their
-  // tiles are then kept within L1, and prefetching hides the reads.
-  static constexpr int64_t kFewRows = 8;
+  // The tile of columns for few rows.
   static constexpr int64_t kStreamedTileBytes = 16 << 10;
 };
 

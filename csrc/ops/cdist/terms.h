@@ -1,12 +1,12 @@
 // The backward's arithmetic. A term has two steps: `weigh` turns a pair's g and c into weights, and
 // `factors` turns those and one coordinate's difference d into two numbers whose product is added.
 //
-// The factors are safe from overflow and underflow as long as the weights are normal numbers. A
-// pair whose weights are not is rare: its first weight becomes NaN, and Guarded redoes it.
+// The factors are safe from overflow and underflow as long as the weights are normal numbers.
+// `weigh` returns the lanes where they are not, and those pairs go through Guarded.
 #pragma once
 
-#include "ops/cdist/work.h"
-#include "simd/exp_log.h"
+#include "ops/cdist/tiles.h"
+#include "simd/power.h"
 
 namespace gradkit::GRADKIT_ISA {
 
@@ -20,49 +20,51 @@ GRADKIT_INLINE V nan_if(M mask, V x) {
   return bit_cast<V>(bit_cast<M>(x) | mask);
 }
 
-// `weight` where the pair is `live` and 0 elsewhere, or NaN if it has left the normal range.
-// `smallest` is the least magnitude on the way to it.
-template <class V, class M>
-GRADKIT_INLINE V checked_weight(V weight, V smallest, V g, M live) {
-  using Limits = Format<LaneOf<V>>;
-  const M unsafe =
-      (abs(weight) > Limits::kLargest) | ((smallest < Limits::kSmallestNormal) & (g != 0));
-  return keep_if(live, nan_if(unsafe, weight));
-}
-
-template <class V, class M>
-GRADKIT_INLINE V checked_weight(V weight, V g, M live) {
-  return checked_weight(weight, abs(weight), g, live);
-}
-
-// g sign(d) (|d| / c)^(p - 1) from the two logarithms. The power enters as two halves, one on each
-// side of g, so that it may lie far outside the type's range.
+// Where a weight made from `g` has left the normal range. `smallest` is the least magnitude on the
+// way to it.
 template <class V>
-GRADKIT_INLINE Factors<V> power_factors(V d, Log2<V> log_d, V g, Log2<V> log_c, LaneOf<V> p) {
-  const Log2<V> log_ratio{log_d.whole - log_c.whole, log_d.fraction - log_c.fraction};
-  const V half = keep_if(d != 0, exp2_of_product((p - 1) / 2, log_ratio));
-  return {g * half, times_sign_of(half, d)};
+GRADKIT_INLINE auto is_unsafe(V weight, V smallest, V g) {
+  using Limits = Format<LaneOf<V>>;
+  return ~(abs(weight) <= Limits::kLargest) | ((smallest < Limits::kSmallestNormal) & (g != 0));
+}
+
+template <class V>
+GRADKIT_INLINE auto is_unsafe(V weight, V g) {
+  return is_unsafe(weight, abs(weight), g);
 }
 
 struct TermDefaults {
   static constexpr int kWeights = 1;
-  // Rows that share each load of the columns. Costly arithmetic has no registers to spare.
-  static constexpr int kRowsAtOnce = 4;
+  static constexpr int kRowsAtOnce = kCheapRows;
   static constexpr bool kReadsDistance = true;
+  static constexpr bool kDividesByDistance = true;
   // Whether `factors` would mistake a NaN or -0 difference for a number with a sign.
   static constexpr bool kNeedsPlainDifferences = false;
+  // Whether `factors` also takes arrays, to interleave their long chains of instructions.
+  static constexpr bool kInterleaves = false;
 
   // For any g, c and d.
   template <class V>
   static Factors<V> careful_factors(V d, V g, V c, LaneOf<V> p) {
     using T = LaneOf<V>;
-    const auto log_of = [](V x) {
-      const Log2<V> log = split_log2(x);
-      return Log2<V>{x > Format<T>::kLargest ? splat<T>(0x1p100) : log.whole, log.fraction};
-    };
-    const Factors<V> factors = power_factors(d, log_of(abs(d)), g, log_of(c), p);
-    const auto undefined = ~(abs(d) / c >= 0) & (c != 0);
-    return {nan_if(undefined | (d != d), keep_if((c != 0) & (d != 0), factors.a)), factors.b};
+    const V values[] = {abs(d), c};
+    Log2<V> logs[2];
+    log2_of_magnitudes(values, logs);
+    for (int i = 0; i < 2; ++i)
+      logs[i].whole = values[i] > Format<T>::kLargest ? splat<T>(0x1p100) : logs[i].whole;
+    const Log2<V> log_ratio[] = {
+        {logs[0].whole - logs[1].whole, logs[0].fraction - logs[1].fraction}};
+    V quarters[1];
+    exp2_of_products((p - 1) / 4, log_ratio, quarters);
+    // The products move steadily from g to the term, so none leaves the range before it does. A
+    // subnormal g is lifted first, or they would lose its bits.
+    const V quarter = quarters[0];
+    const V lift = abs(g) < Format<T>::kSmallestNormal
+                       ? splat(T(uint64_t{1} << Format<T>::kFractionBits))
+                       : splat<T>(1);
+    const V most = keep_if((c != 0) & (d != 0), g * lift * quarter * quarter * quarter);
+    const auto undefined = (~(abs(d) / c >= 0) & (c != 0)) | (d != d);
+    return {nan_if(undefined, most), times_sign_of(quarter / lift, d)};
   }
 };
 
@@ -70,8 +72,9 @@ struct HalfTerm : TermDefaults {
   static constexpr int kRowsAtOnce = 1;
 
   template <class V>
-  GRADKIT_INLINE static void weigh(V g, V c, V* weights) {
-    weights[0] = checked_weight(g * sqrt(c), g, c != 0);
+  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
+    weights[0] = g * sqrt(c);
+    return is_unsafe(weights[0], g);
   }
   template <class V>
   GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
@@ -81,11 +84,13 @@ struct HalfTerm : TermDefaults {
 
 struct OneTerm : TermDefaults {
   static constexpr bool kReadsDistance = false;
+  static constexpr bool kDividesByDistance = false;
   static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
-  GRADKIT_INLINE static void weigh(V g, V, V* weights) {
-    weights[0] = checked_weight(g / 2, g, V{} == 0);
+  GRADKIT_INLINE static auto weigh(V g, V, V* weights) {
+    weights[0] = g / 2;
+    return is_unsafe(weights[0], g);
   }
   template <class V>
   GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
@@ -93,7 +98,7 @@ struct OneTerm : TermDefaults {
   }
   template <class V>
   static Factors<V> careful_factors(V d, V g, V, LaneOf<V>) {
-    return {keep_if(d != 0, g), nan_if(d != d, twice_sign(d) / 2)};
+    return {g, nan_if(d != d, twice_sign(d) / 2)};
   }
 };
 
@@ -101,8 +106,9 @@ struct OneAndHalfTerm : TermDefaults {
   static constexpr int kRowsAtOnce = 1;
 
   template <class V>
-  GRADKIT_INLINE static void weigh(V g, V c, V* weights) {
-    weights[0] = checked_weight(g / sqrt(c), g, c != 0);
+  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
+    weights[0] = g / sqrt(c);
+    return is_unsafe(weights[0], g);
   }
   template <class V>
   GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
@@ -112,8 +118,9 @@ struct OneAndHalfTerm : TermDefaults {
 
 struct TwoTerm : TermDefaults {
   template <class V>
-  GRADKIT_INLINE static void weigh(V g, V c, V* weights) {
-    weights[0] = checked_weight(g / c, g, c != 0);
+  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
+    weights[0] = g / c;
+    return is_unsafe(weights[0], g);
   }
   template <class V>
   GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
@@ -123,9 +130,9 @@ struct TwoTerm : TermDefaults {
 
 struct ThreeTerm : TermDefaults {
   template <class V>
-  GRADKIT_INLINE static void weigh(V g, V c, V* weights) {
-    const V weight = g / c / c;
-    weights[0] = checked_weight(weight, min(abs(g), abs(weight)), g, c != 0);
+  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
+    weights[0] = g / c / c;
+    return is_unsafe(weights[0], min(abs(g), abs(weights[0])), g);
   }
   // The weight comes in first: d * d alone could leave the range.
   template <class V>
@@ -136,13 +143,14 @@ struct ThreeTerm : TermDefaults {
 
 struct MaxTerm : TermDefaults {
   static constexpr int kWeights = 2;
+  static constexpr bool kDividesByDistance = false;
   static constexpr int kRowsAtOnce = 2;
   static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
-  GRADKIT_INLINE static void weigh(V g, V c, V* weights) {
-    OneTerm::weigh(nan_if(c != c, g), c, weights);
+  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
     weights[1] = c;
+    return OneTerm::weigh(g, c, weights) | (c != c);
   }
   template <class V>
   GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
@@ -150,29 +158,69 @@ struct MaxTerm : TermDefaults {
   }
   template <class V>
   static Factors<V> careful_factors(V d, V g, V c, LaneOf<V> p) {
-    const V counted = nan_if((d != d) | (c != c), keep_if(abs(d) == c, d));
-    return OneTerm::careful_factors(counted, g, c, p);
+    const auto counts = abs(d) == c;
+    return OneTerm::careful_factors(nan_if((d != d) | (c != c), keep_if(counts, d)),
+                                    keep_if(counts, g), c, p);
   }
 };
 
 struct AnyTerm : TermDefaults {
   static constexpr int kWeights = 3;
-  static constexpr int kRowsAtOnce = 1;
+  static constexpr bool kInterleaves = true;
+  static constexpr int kRowsAtOnce = 2;
   static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
-  GRADKIT_INLINE static void weigh(V g, V c, V* weights) {
+  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
     constexpr auto kLargest = Format<LaneOf<V>>::kLargest;
-    const Log2<V> log_c = split_log2(c);
-    weights[0] = keep_if(c != 0, nan_if(~((c > 0) & (c <= kLargest) & (abs(g) <= kLargest)), g));
+    const Log2<V> log_c = log2_of_magnitude(c);
+    weights[0] = g;
     weights[1] = log_c.whole;
     weights[2] = log_c.fraction;
+    return is_unsafe(g, g) | ~((c > 0) & (c <= kLargest));
+  }
+  // weights_of(i) gives the weights for d[i]. With half of the power on each side of g, the power
+  // may lie far outside the type's range.
+  template <class V, int n, class Weights>
+  GRADKIT_INLINE static void factors(const V (&d)[n], const Weights& weights_of, LaneOf<V> p,
+                                     Factors<V> (&terms)[n]) {
+    Log2<V> logs[n];
+    V halves[n];
+    log2_of_magnitudes(d, logs);
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      logs[i] = {logs[i].whole - weights_of(i)[1], logs[i].fraction - weights_of(i)[2]};
+    });
+    exp2_of_products((p - 1) / 2, logs, halves);
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      const V half = keep_if(d[i] != 0, halves[i]);
+      terms[i] = {weights_of(i)[0] * half, times_sign_of(half, d[i])};
+    });
   }
   template <class V>
-  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V> p) {
-    return power_factors(d, split_log2(abs(d)), weights[0], {weights[1], weights[2]}, p);
+  [[gnu::noinline]] static Factors<V> factors(V d, const V* weights, LaneOf<V> p) {
+    const V differences[] = {d};
+    Factors<V> terms[1];
+    factors(differences, [&](int) { return weights; }, p, terms);
+    return terms[0];
   }
 };
+
+// Calls use(i, term) for the terms of difference_of(i) and weights_of(i), for each i below n.
+template <class Term, int n, class T, class Differences, class Weights, class Use>
+GRADKIT_INLINE void for_each_term(const Differences& difference_of, const Weights& weights_of, T p,
+                                  const Use& use) {
+  if constexpr (Term::kInterleaves) {
+    Vec<T> d[n];
+    Factors<Vec<T>> terms[n];
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA { d[i] = difference_of(i); });
+    Term::factors(d, weights_of, p, terms);
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA { use(i, terms[i]); });
+  } else {
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      use(i, Term::factors(difference_of(i), weights_of(i), p));
+    });
+  }
+}
 
 // Where g and c follow a term's own weights.
 inline constexpr int kGradPlane = cdist::kMaxWeights, kDistancePlane = kGradPlane + 1;
@@ -181,8 +229,17 @@ inline constexpr int kGradPlane = cdist::kMaxWeights, kDistancePlane = kGradPlan
 // so using it or not changes no other result.
 template <class Term>
 struct Guarded {
-  static constexpr int kRowsAtOnce = 1;
+  static constexpr bool kInterleaves = false;
 
+  // Returns the rare pairs, whose first weight is NaN. A zero distance is common, and just weighs
+  // 0.
+  template <class V>
+  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
+    const auto unsafe = Term::weigh(g, c, weights);
+    weights[0] = nan_if(unsafe, weights[0]);
+    if constexpr (Term::kDividesByDistance) weights[0] = keep_if(c != 0, weights[0]);
+    return weights[0] != weights[0];
+  }
   template <class V>
   [[gnu::noinline]] static Factors<V> mended(V d, V weight0, V weight1, V weight2, V g, V c,
                                              LaneOf<V> p) {

@@ -13,6 +13,10 @@ using namespace cdist;
 // Kernels take this many vectors of a few rows at once. Four rows of two are eight independent
 // sums, enough to hide an FMA's latency.
 inline constexpr int kStripVectors = 2;
+// Costly arithmetic has no registers to spare, and takes fewer rows.
+inline constexpr int kCheapRows = 4;
+
+inline constexpr int kPassDepth = pairwise_depth(kPassLength / kRunLength);
 
 template <class T>
 inline constexpr DType kDTypeOf = sizeof(T) == 8 ? DType::kFloat64 : DType::kFloat32;
@@ -66,7 +70,7 @@ class Batch {
 
   template <class Visit>
   void visit_points(int side, Operand operand, Range points, Range coordinates, Layout layout,
-                    const Visit& visit) const {
+                    Visit&& visit) const {
     const int64_t step = problem_.sides[side].coordinate_strides[operand];
     for_each_run(side, points, [&](const Nest::Run& run, int64_t place) {
       const int64_t offset = starts_[side][operand] + run.start[operand] + coordinates.first * step;
@@ -82,7 +86,7 @@ class Batch {
   }
 
   template <class Visit>
-  void visit_pairs(Operand operand, Range rows, Range columns, const Visit& visit) const {
+  void visit_pairs(Operand operand, Range rows, Range columns, Visit&& visit) const {
     const DType dtype = operand == kDistance ? problem_.distance_dtype : problem_.dtype;
     const int64_t start = starts_[kRows][operand] + starts_[kColumns][operand];
     for_each_run(kRows, rows, [&](const Nest::Run& down, int64_t row) {
@@ -121,15 +125,18 @@ class Batch {
   // The pairs where they lie, if they are dense rows of T. Otherwise null.
   template <class T, class Byte>
   DenseRows<Byte> pairs_in_place(Byte* data, Operand operand, Range rows, Range columns) const {
-    DenseRows<Byte> found;
-    visit_pairs(operand, rows, columns, [&](int64_t offset, const Block& block, int64_t, int64_t) {
-      const bool dense = block.column_stride == kItemBytes<T> || block.columns == 1;
-      if (dense && block.dtype == kDTypeOf<T> && block.rows == rows.count &&
-          block.columns == columns.count) {
-        found = {data + offset, block.row_stride};
-      }
-    });
-    return found;
+    DenseFinder<T, Byte> finder{data, rows.count, columns.count};
+    visit_pairs(operand, rows, columns, finder);
+    return finder.found;
+  }
+
+  // The same for points, a row each.
+  template <class T, class Byte>
+  DenseRows<Byte> points_in_place(Byte* data, int side, Operand operand, Range points,
+                                  Range coordinates) const {
+    DenseFinder<T, Byte> finder{data, points.count, coordinates.count};
+    visit_points(side, operand, points, coordinates, Layout::kPointRows, finder);
+    return finder.found;
   }
 
   void prefetch_points(PrefetchQueue& queue, const std::byte* data, int side, Operand operand,
@@ -148,8 +155,21 @@ class Batch {
   }
 
  private:
+  template <class T, class Byte>
+  struct DenseFinder {
+    Byte* data;
+    int64_t rows, columns;
+    DenseRows<Byte> found{};
+
+    void operator()(int64_t offset, const Block& block, int64_t, int64_t) {
+      const bool dense = block.column_stride == kItemBytes<T> || columns == 1;
+      if (dense && block.dtype == kDTypeOf<T> && block.rows == rows && block.columns == columns)
+        found = {data + offset, block.row_stride};
+    }
+  };
+
   template <class Visit>
-  GRADKIT_INLINE void for_each_run(int side, Range points, const Visit& visit) const {
+  GRADKIT_INLINE void for_each_run(int side, Range points, Visit&& visit) const {
     for (int64_t done = 0; done < points.count;) {
       const Nest::Run run = problem_.sides[side].points.run_at(points.first + done, points.end());
       visit(run, done);

@@ -1,3 +1,5 @@
+#include <type_traits>
+
 #include "ops/cdist/backward_tile.h"
 #include "ops/cdist/terms.h"
 #include "simd/pairwise.h"
@@ -5,124 +7,142 @@
 namespace gradkit::GRADKIT_ISA {
 namespace {
 
-// Fills the planes for one row, and says whether it has a rare pair. With `guarded` the row's g and
-// c are kept as well.
+// Fills the planes for `count` pairs from the start of `row`, and says whether one needs more care.
+// With `guarded` it keeps their g and c too.
 template <class Term, bool guarded, class T>
-bool weigh_row(const BackwardTile<T>& tile, int64_t row) {
+bool weigh_pairs(const BackwardTile<T>& tile, int64_t row, int64_t count) {
   using V = Vec<T>;
   const std::byte *grad = tile.grad.row(row), *distances = tile.distances.row(row);
   T* planes = tile.planes.at(row);
-  const int64_t plane_values = tile.plane_values, columns = tile.columns;
+  const int64_t plane_values = tile.plane_values;
   Mask<T> rare{};
-  const auto weigh = [&](int64_t column, const auto& load_from) GRADKIT_INLINE_LAMBDA {
-    const V g = load_from(grad + column * kItemBytes<T>);
-    const V c = Term::kReadsDistance ? load_from(distances + column * kItemBytes<T>) : V{};
+  const auto weigh = [&](int64_t pair, const auto& load_from) GRADKIT_INLINE_LAMBDA {
+    const V g = load_from(grad + pair * kItemBytes<T>);
+    const V c = Term::kReadsDistance ? load_from(distances + pair * kItemBytes<T>) : V{};
     const auto plane = [&](int index) GRADKIT_INLINE_LAMBDA {
-      return as_vectors(planes + index * plane_values + column);
+      return as_vectors(planes + index * plane_values + pair);
     };
+    V weights[Term::kWeights];
+    rare |= guarded ? Guarded<Term>::weigh(g, c, weights) : Term::weigh(g, c, weights);
+    unroll<Term::kWeights>([&](auto i) GRADKIT_INLINE_LAMBDA { *plane(i) = weights[i]; });
     if constexpr (guarded) {
       *plane(kGradPlane) = g;
       *plane(kDistancePlane) = c;
-    } else {
-      V weights[Term::kWeights];
-      Term::weigh(g, c, weights);
-      rare |= weights[0] != weights[0];
-      unroll<Term::kWeights>([&](auto i) GRADKIT_INLINE_LAMBDA { *plane(i) = weights[i]; });
     }
   };
-  int64_t column = 0;
-  for (; column + kLanes<T> <= columns; column += kLanes<T>) {
-    weigh(column, [](const std::byte* source) GRADKIT_INLINE_LAMBDA { return load<T>(source); });
+  int64_t pair = 0;
+  for (; pair + kLanes<T> <= count; pair += kLanes<T>) {
+    weigh(pair, [](const std::byte* source) GRADKIT_INLINE_LAMBDA { return load<T>(source); });
   }
-  if (column < columns) {
-    weigh(column, [&](const std::byte* source)
-                      GRADKIT_INLINE_LAMBDA { return load_first<T>(source, columns - column); });
+  if (pair < count) {
+    weigh(pair, [&](const std::byte* source)
+                    GRADKIT_INLINE_LAMBDA { return load_first<T>(source, count - pair); });
   }
   return any(rare);
 }
 
 // Sums `vectors` vectors of coordinates of `rows` rows over all the tile's columns, in registers.
+// The strip starts `offset` bytes into each point.
 template <class Term, bool guarded, bool both, int rows, int vectors, class T>
-[[gnu::noinline]] void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t coordinate) {
+[[gnu::noinline]] void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t offset) {
   using V = Vec<T>;
-  using Arithmetic = Guarded<Term>;
-  const int64_t pitch = tile.points[kColumns].pitch, columns = tile.columns;
-  const int64_t plane_pitch = tile.planes.pitch, plane_values = tile.plane_values;
+  constexpr int kCount = rows * vectors;
+  const int64_t columns = tile.columns, column_stride = tile.points[kColumns].row_stride;
+  const int64_t plane_pitch = tile.planes.pitch, plane_values = tile.plane_values,
+                sums_pitch = tile.column_sums.pitch;
   const T p = tile.p;
   const T* planes = tile.planes.at(row);
-  T* b = tile.points[kColumns].at(0, coordinate);
-  const int64_t to_column_sums =
-      both ? tile.sums[kColumns].values - tile.points[kColumns].values : 0;
-  V a[rows * vectors], sums[rows * vectors],
-      runs[pairwise_depth(kPassLength / kRunLength) * rows * vectors];
-  unroll<rows * vectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
-    a[i] = as_vectors(tile.points[kRows].at(row + i / vectors, coordinate))[i % vectors];
+  const std::byte* b = tile.points[kColumns].data + offset;
+  T* b_sums = both ? tile.column_sums.values + offset / kItemBytes<T> : nullptr;
+  V a[kCount], sums[kCount], runs[kPassDepth * kCount];
+  unroll<kCount>([&](auto i) GRADKIT_INLINE_LAMBDA {
+    a[i] = read<V>(tile.points[kRows].row(row + i / vectors) + offset + i % vectors * kVectorBytes);
+    if constexpr (Term::kNeedsPlainDifferences) a[i] = plain_subtrahend(a[i]);
   });
   for (int64_t run = 0, j = 0;; ++run) {
-    unroll<rows * vectors>([&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] = V{}; });
-    for (const int64_t end = lesser(columns, j + kRunLength); j < end; ++j, b += pitch) {
-      V point[vectors], column_sums[vectors];
+    if constexpr (rows == 1) tile.ahead->step();
+    unroll<kCount>([&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] = V{}; });
+    for (const int64_t end = lesser(columns, j + kRunLength); j < end; ++j, b += column_stride) {
+      V point[vectors], column_sums[vectors], weights[rows][kPairPlanes] = {};
       unroll<vectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
-        point[v] = as_vectors(b)[v];
-        if constexpr (both) column_sums[v] = as_vectors(b + to_column_sums)[v];
+        point[v] = read<V>(b + v * kVectorBytes);
+        if constexpr (both) column_sums[v] = as_vectors(b_sums)[v];
       });
-      unroll<rows>([&](auto r) GRADKIT_INLINE_LAMBDA {
-        V weights[kPairPlanes] = {};
+      // Each is fetched where it is first used, which leaves the registers to the sums.
+      const auto weights_of = [&](auto i) GRADKIT_INLINE_LAMBDA {
         unroll<kPairPlanes>([&](auto k) GRADKIT_INLINE_LAMBDA {
           if constexpr (k < Term::kWeights || (guarded && k >= kGradPlane))
-            weights[k] = splat(planes[k * plane_values + r * plane_pitch + j]);
+            weights[i / vectors][k] =
+                splat(planes[k * plane_values + i / vectors * plane_pitch + j]);
         });
-        unroll<vectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
-          const V d = a[r * vectors + v] - point[v];
-          const Factors<V> term =
-              guarded ? Arithmetic::factors(d, weights, p) : Term::factors(d, weights, p);
-          sums[r * vectors + v] = fma(term.a, term.b, sums[r * vectors + v]);
-          if constexpr (both) column_sums[v] = fma(term.a, term.b, column_sums[v]);
-        });
-      });
+        return weights[i / vectors];
+      };
+      for_each_term<std::conditional_t<guarded, Guarded<Term>, Term>, kCount>(
+          [&](auto i) GRADKIT_INLINE_LAMBDA { return point[i % vectors] - a[i]; }, weights_of, p,
+          [&](auto i, Factors<V> term) GRADKIT_INLINE_LAMBDA {
+            sums[i] = fma(term.a, term.b, sums[i]);
+            if constexpr (both)
+              column_sums[i % vectors] = fma(term.a, term.b, column_sums[i % vectors]);
+          });
       if constexpr (both) {
-        unroll<vectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
-          as_vectors(b + to_column_sums)[v] = column_sums[v];
-        });
+        unroll<vectors>([&](auto v)
+                            GRADKIT_INLINE_LAMBDA { as_vectors(b_sums)[v] = column_sums[v]; });
+        b_sums += sums_pitch;
       }
     }
     add_pairwise(sums, run, j == columns, runs);
     if (j == columns) break;
   }
-  unroll<rows * vectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
-    as_vectors(tile.sums[kRows].at(row + i / vectors, coordinate))[i % vectors] = sums[i];
+  const DenseRows<std::byte> results = tile.row_sums;
+  unroll<kCount>([&](auto i) GRADKIT_INLINE_LAMBDA {
+    write(results.row(row + i / vectors) + offset + i % vectors * kVectorBytes, 0 - sums[i]);
   });
 }
 
+// Which rows need the guarded arithmetic.
+struct GuardedRows {
+  bool of[kMaxTileRows];
+  bool any = false;
+
+  bool any_of(int64_t row, int count) const {
+    for (int i = 0; any && i < count; ++i) {
+      if (of[row + i]) return true;
+    }
+    return false;
+  }
+};
+
 // All rows over one strip of the columns' coordinates, which stays in L1 meanwhile.
 template <class Term, bool both, int vectors, class T>
-void add_rows(const BackwardTile<T>& tile, int64_t coordinate, uint64_t guarded_rows) {
+void add_rows(const BackwardTile<T>& tile, int64_t offset, const GuardedRows& guarded) {
   constexpr int kTogether = Term::kRowsAtOnce;
   for (int64_t row = 0; row < tile.rows;) {
-    tile.ahead->step();
-    const uint64_t guarded = guarded_rows >> row;
-    if (row + kTogether <= tile.rows && guarded % (1 << kTogether) == 0) {
-      add_strip<Term, false, both, kTogether, vectors>(tile, row, coordinate);
+    if (kTogether > 1 && row + kTogether <= tile.rows && !guarded.any_of(row, kTogether)) {
+      tile.ahead->step();
+      add_strip<Term, false, both, kTogether, vectors>(tile, row, offset);
       row += kTogether;
-    } else if (guarded % 2 == 0) {
-      add_strip<Term, false, both, 1, vectors>(tile, row++, coordinate);
+    } else if (!guarded.any_of(row, 1)) {
+      add_strip<Term, false, both, 1, vectors>(tile, row++, offset);
     } else {
-      add_strip<Term, true, both, 1, vectors>(tile, row++, coordinate);
+      for (int v = 0; v < vectors; ++v)
+        add_strip<Term, true, both, 1, 1>(tile, row, offset + v * kVectorBytes);
+      ++row;
     }
   }
 }
 
 template <class Term, bool both, class T>
-void add_strips(const BackwardTile<T>& tile, uint64_t guarded_rows) {
+void add_strips(const BackwardTile<T>& tile, const GuardedRows& guarded) {
   const int64_t vectors = ceil_div(tile.coordinates, kLanes<T>);
-  tile.ahead->spread_over(ceil_div(vectors, kStripVectors) *
-                          ceil_div(tile.rows, Term::kRowsAtOnce));
+  const int64_t steps = tile.rows < Term::kRowsAtOnce
+                            ? tile.rows * ceil_div(tile.columns, kRunLength)
+                            : tile.rows / Term::kRowsAtOnce;
+  tile.ahead->spread_over(ceil_div(vectors, kStripVectors) * steps);
   int64_t vector = 0;
   for (; vector + kStripVectors <= vectors; vector += kStripVectors) {
-    add_rows<Term, both, kStripVectors>(tile, vector * kLanes<T>, guarded_rows);
+    add_rows<Term, both, kStripVectors>(tile, vector * kVectorBytes, guarded);
   }
-  for (; vector < vectors; ++vector)
-    add_rows<Term, both, 1>(tile, vector * kLanes<T>, guarded_rows);
+  for (; vector < vectors; ++vector) add_rows<Term, both, 1>(tile, vector * kVectorBytes, guarded);
 }
 
 }  // namespace
@@ -130,15 +150,18 @@ void add_strips(const BackwardTile<T>& tile, uint64_t guarded_rows) {
 template <class T>
 void add_wide_tile(const BackwardTile<T>& tile) {
   with_term(tile.norm, [&]<class Term>(Term) {
-    uint64_t guarded_rows = 0;
-    for (int64_t row = 0; row < tile.rows; ++row) {
-      if (weigh_row<Term, false>(tile, row) || tile.has_non_finite) {
-        weigh_row<Term, true>(tile, row);
-        guarded_rows |= uint64_t{1} << row;
-      }
+    GuardedRows guarded;
+    const int64_t together = tile.planes.pitch < kBlock ? tile.rows : 1;
+    for (int64_t row = 0; row < tile.rows; row += together) {
+      const int64_t pairs = together * tile.columns;
+      const bool is_plain = !tile.has_non_finite && !weigh_pairs<Term, false>(tile, row, pairs);
+      const bool needs_guard =
+          !is_plain && (weigh_pairs<Term, true>(tile, row, pairs) || tile.has_non_finite);
+      for (int64_t i = 0; i < together; ++i) guarded.of[row + i] = needs_guard;
+      guarded.any |= needs_guard;
     }
-    (tile.sums[kColumns].values ? add_strips<Term, true, T>
-                                : add_strips<Term, false, T>)(tile, guarded_rows);
+    (tile.column_sums.values ? add_strips<Term, true, T> : add_strips<Term, false, T>)(tile,
+                                                                                       guarded);
   });
 }
 

@@ -26,6 +26,10 @@ inline constexpr int64_t kBlock = 16;
 // fill half of a 32 KiB L1 cache.
 inline constexpr int64_t kPassLength = 8 * kRunLength;
 
+// With fewer rows, reading the columns' points costs more than the arithmetic on them. Their tiles
+// are then kept within L1, and prefetching hides the reads.
+inline constexpr int64_t kFewRows = 8;
+
 struct Range {
   int64_t first = 0;
   int64_t count = 0;
@@ -91,11 +95,14 @@ struct ForwardWork : Problem {
 enum { kGradInput, kX1Input, kX2Input, kDistanceInput };
 
 // Up to this many coordinates, vector lanes hold pairs instead of coordinates.
-inline constexpr int64_t kNarrowCoordinates = 12;
+inline constexpr int64_t kNarrowCoordinates = 4;
 
 // A tile's weights, and then its grad and distances.
 inline constexpr int kMaxWeights = 3;
 inline constexpr int kPairPlanes = kMaxWeights + 2;
+
+// The most rows in a tile.
+inline constexpr int64_t kMaxTileRows = 256;
 
 struct BackwardWork : Problem {
   bool narrow;

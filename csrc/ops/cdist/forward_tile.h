@@ -1,0 +1,46 @@
+// One panel of one tile of the forward, as the driver hands it to the arithmetic.
+#pragma once
+
+#include "ops/cdist/norms.h"
+#include "ops/cdist/tiles.h"
+
+namespace gradkit::GRADKIT_ISA {
+
+template <class T>
+struct ForwardTile {
+  Norm norm;
+  Powers<T> powers;
+  int64_t rows = 0, columns = 0, coordinates = 0;
+  // Panels come in order, and the last one writes the results.
+  int64_t panel = 0;
+  bool last_panel = true;
+  Matrix<T> row_points{};
+  // A zero-padded column for each point.
+  Matrix<T> column_points{};
+  // If set, the columns' points are read from these rows instead.
+  DenseRows<const std::byte> unpacked_columns{};
+  // Room for whole vectors.
+  DenseRows<std::byte> results{};
+  // A value for each pair; `stack` has such a matrix for each level, `level_values` apart.
+  Matrix<T> scales{}, stack{};
+  int64_t level_values = 0;
+  PrefetchQueue* ahead = nullptr;
+};
+
+// Whether measure_pairs can take `unpacked_columns`, and is faster so. It then transposes them in
+// registers for each row, which beats packing while there are very few rows.
+template <class T>
+bool prefers_unpacked_columns(const ForwardTile<T>& tile);
+
+// Returns whether it marked any result as needing the two steps below.
+template <class T>
+bool measure_pairs(const ForwardTile<T>& tile);
+
+// Finds the marked pairs' largest differences. Returns whether any is still marked.
+template <class T>
+bool find_scales(const ForwardTile<T>& tile);
+
+template <class T>
+void measure_scaled_pairs(const ForwardTile<T>& tile);
+
+}  // namespace gradkit::GRADKIT_ISA
