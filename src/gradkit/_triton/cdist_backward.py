@@ -103,6 +103,8 @@ def _gradient(
 
     # At p = inf a thread keeps three values for each pair, and not two.
     cost = max(register_cost(x1, order), 2 if order == math.inf else 1)
+    if len(partner_sizes) > 1:  # Finding a partner then takes 64-bit divisions.
+        cost = min(2 * cost, 8)
     tile_partners, tile_rows, tile_width = _tile(partners, rows, width, cost)
     grid = (ceil_div(width, tile_width), ceil_div(rows, tile_rows), math.prod(pick(batch, kept)))
     shares, steps = split_steps(ceil_div(partners, tile_partners), math.prod(grid), least=8)
