@@ -60,7 +60,7 @@ def test_rows_have_peers_a_copy_and_the_gpus_targets(bench, capsys):
     assert {result["verdict"] for result in results[:4]} <= {"met", "MISSED"}
     for result in results:
         measured = result["measured"]
-        assert measured["fastest_peer"].startswith("eager")
+        assert measured["fastest_peer"] in measured["peer_seconds"]
         assert measured["value"] > 0
         assert ("limit" in measured) == (not result["name"].startswith("cdist"))
     assert "80% of limit" in capsys.readouterr().out
