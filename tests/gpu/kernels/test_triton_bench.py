@@ -70,7 +70,7 @@ def test_rows_have_peers_a_copy_and_the_gpus_targets(bench, capsys):
 def test_compiled_peers_and_the_chart(bench, tmp_path):
     pytest.importorskip("matplotlib")
     status, (result,) = bench(ROWS[1:2], "--peers=compiled", f"--plot={tmp_path / 'chart.svg'}")
-    assert (status, result["measured"]["fastest_peer"]) == (0, "compiled")
+    assert (status, result["measured"]["fastest_peer"]) == (0, "torch.compile")
     assert (tmp_path / "chart.svg").stat().st_size > 0
 
 
