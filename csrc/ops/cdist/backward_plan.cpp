@@ -31,6 +31,13 @@ class BackwardPlan final : public PairPlan {
   }
 
  private:
+  // Whether the kernel will read the pairs where they lie. Packed ones should stay in the cache.
+  bool streams_pairs() const {
+    const Nest& columns = work_.sides[kColumns].points;
+    return columns.rank() == 1 &&
+           columns.axis(0).strides[kDistance] == item_size(compute_dtype(work_.dtype));
+  }
+
   void choose_tiles() {
     auto& [rows, columns] = work_.sides;
     const int64_t coordinates = std::max<int64_t>(work_.panels.count, 1);
@@ -38,9 +45,8 @@ class BackwardPlan final : public PairPlan {
         round_up(ceil_div(coordinates, ceil_div(coordinates, kPanelCoordinates)), kBlock);
     work_.panels.size = width;
     const int64_t item = item_size(compute_dtype(work_.dtype));
-    // A tile of rows is one run of the columns' sums, and a narrow tile's columns are one run of
-    // each lane's. A wide tile's columns may be any power of two of runs.
-    int64_t tile_columns = kRunLength * kBlock;
+    // A tile's rows are one run of the columns' sums. Its columns may be any power of two of runs.
+    int64_t tile_columns = (streams_pairs() ? kNarrowTileRuns : 1) * kNarrowRunColumns;
     if (!work_.narrow) {
       const int64_t budget = rows.points.count() < kFewRows ? kStreamedTileBytes : kReusedTileBytes;
       const int64_t column_bytes = item * (both_ ? 2 : 1) * width;

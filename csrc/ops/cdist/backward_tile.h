@@ -39,8 +39,9 @@ GRADKIT_INLINE V plain_subtrahend(V value) {
 template <class T>
 void add_wide_tile(const BackwardTile<T>& tile);
 
-// Lanes hold columns. A row has kBlock sums, each of every kBlock-th column in sequence, which are
-// then folded in half until one is left. A column's sum takes the tile's rows in sequence.
+// Lanes hold columns. For each kNarrowRunColumns a row has kBlock sums, each of every kBlock-th
+// column in sequence. They are folded in half until one is left, and those are added pairwise. A
+// column's sum takes the tile's rows in sequence.
 template <class T>
 void add_narrow_tile(const BackwardTile<T>& tile);
 

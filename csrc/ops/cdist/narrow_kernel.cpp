@@ -1,5 +1,6 @@
 #include "ops/cdist/backward_tile.h"
 #include "ops/cdist/terms.h"
+#include "simd/pairwise.h"
 #include "simd/shuffle.h"
 
 namespace gradkit::GRADKIT_ISA {
@@ -135,20 +136,31 @@ void add_pass(const BackwardTile<T>& tile, int64_t row, int64_t first_coordinate
   unroll<pass.kMaxCoordinates>([&](auto m) GRADKIT_INLINE_LAMBDA {
     pass.point[m] =
         plain_subtrahend(splat(read<T>(tile.points[kRows].row(row) + offset + m * kItemBytes<T>)));
-    unroll<kBlockVectors<T>>([&](auto v)
-                                 GRADKIT_INLINE_LAMBDA { pass.lane_sums[m][v] = Vec<T>{}; });
   });
 
   const auto add_plain = !pass.column_sums    ? add_plain_blocks<true, false, Term, T>
                          : tile.row_sums.data ? add_plain_blocks<true, true, Term, T>
                                               : add_plain_blocks<false, true, Term, T>;
-  const int64_t plain_end = tile.has_non_finite ? 0 : tile.columns / kBlock * kBlock;
-  for (int64_t column = 0; column < tile.columns; column += kBlock) {
-    if (column < plain_end) column = add_plain(tile, pass, column, plain_end);
-    if (column < tile.columns) add_guarded_block(tile, pass, column);
+  T sums[pass.kMaxCoordinates], runs[pairwise_depth(kNarrowTileRuns) * pass.kMaxCoordinates];
+  for (int64_t run = 0, column = 0;; ++run) {
+    unroll<pass.kMaxCoordinates * kBlockVectors<T>>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      pass.lane_sums[i / kBlockVectors<T>][i % kBlockVectors<T>] = Vec<T>{};
+    });
+    const int64_t end = lesser(tile.columns, column + kNarrowRunColumns);
+    const int64_t plain_end = tile.has_non_finite ? 0 : end / kBlock * kBlock;
+    while (column < end) {
+      if (column < plain_end) column = add_plain(tile, pass, column, plain_end);
+      if (column == end) break;
+      add_guarded_block(tile, pass, column);
+      column += kBlock;
+    }
+    unroll<pass.kMaxCoordinates>(
+        [&](auto m) GRADKIT_INLINE_LAMBDA { sums[m] = fold_lanes(pass.lane_sums[m]); });
+    add_pairwise(sums, run, end == tile.columns, runs);
+    if (end == tile.columns) break;
   }
   for (int64_t m = 0; tile.row_sums.data && m < pass.coordinates; ++m) {
-    write(tile.row_sums.row(row) + offset + m * kItemBytes<T>, 0 - fold_lanes(pass.lane_sums[m]));
+    write(tile.row_sums.row(row) + offset + m * kItemBytes<T>, 0 - sums[m]);
   }
 }
 

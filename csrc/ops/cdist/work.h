@@ -96,6 +96,10 @@ enum { kGradInput, kX1Input, kX2Input, kDistanceInput };
 
 // Up to this many coordinates, vector lanes hold pairs instead of coordinates.
 inline constexpr int64_t kNarrowCoordinates = 4;
+// The columns that give each lane of a block one run.
+inline constexpr int64_t kNarrowRunColumns = kRunLength * kBlock;
+// The most runs in a tile. The hardware's prefetcher needs rows of a few pages to get up to speed.
+inline constexpr int64_t kNarrowTileRuns = 8;
 
 // A tile's weights, and then its grad and distances.
 inline constexpr int kMaxWeights = 3;
