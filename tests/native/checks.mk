@@ -38,10 +38,10 @@ check-isas: ## Compare the bits of generic, AVX2, AVX-512 and NEON
 check-clang: same-clang-avx2 ## Build with Clang, and compare its bits with GCC's
 	@$(TOOLS) python scripts/check_weak_symbols.py build/check-clang
 
-# ThreadSanitizer allows neither threads after a fork nor a cap on memory.
+# The property tests call from one thread, so ThreadSanitizer would spend long on them for little.
 sanitize: same-asan-avx2 same-tsan-avx2 ## Run the C++ tests under ASan, UBSan and TSan
 	@$(TOOLS) $(CTEST) --test-dir build/check-asan
-	@$(TOOLS) $(CTEST) --test-dir build/check-tsan --exclude-regex 'fork|resources'
+	@$(TOOLS) $(CTEST) --test-dir build/check-tsan --exclude-regex acl.property
 
 CTEST := OMP_WAIT_POLICY=passive ctest --parallel 2 --output-on-failure --no-tests=error
 
