@@ -3,6 +3,7 @@
 import collections
 import math
 import random
+import signal
 
 import numpy as np
 import pytest
@@ -18,6 +19,7 @@ from support import (
     cases,
     normal,
     relayout,
+    repeated_one,
     to_jax,
     to_torch,
     typical_case,
@@ -102,6 +104,23 @@ class TestVersionCounter:
         with pytest.raises(ValueError, match="out has shape"):
             gradkit.swiglu(x, out=out)
         assert (x._version, out._version) == (0, 0)
+
+    @pytest.mark.parametrize("error", [KeyboardInterrupt, TimeoutError])
+    def test_a_call_stopped_by_a_signal_handler_counts_as_a_write(self, error):
+        def handler(*_):
+            raise error
+
+        point, out = repeated_one(1, 2**36), torch.empty(1, 1)
+        gradkit.cdist(point[:, :1], point[:, :1], out=out)
+        before = signal.signal(signal.SIGVTALRM, handler)
+        try:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0.1)
+            with pytest.raises(error):
+                gradkit.cdist(point, point, out=out)
+        finally:
+            signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+            signal.signal(signal.SIGVTALRM, before)
+        assert out._version == 2
 
     def test_an_inference_tensor_has_none(self):
         with torch.inference_mode():

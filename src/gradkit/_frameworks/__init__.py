@@ -84,7 +84,9 @@ def call(
     target = owner.output(function, out)
     try:
         leader.run(operator, operands, integers, real, (_readable(leader, owner, target),))
-    except KeyboardInterrupt:
+    except (TypeError, ValueError, MemoryError):
+        raise
+    except BaseException:  # A signal handler has stopped the kernel part of the way through.
         owner.mark_written(out)
         raise
     owner.mark_written(out)
