@@ -13,6 +13,7 @@ import triton.language as tl
 
 from gradkit._frameworks import numpy as numpy_arrays
 from gradkit._frameworks.torch import export_capsule
+from gradkit._grouped_bias import check_entries
 from gradkit._native import Operator
 from gradkit._triton.layout import block_indices
 
@@ -30,8 +31,8 @@ def ends_on_device(
             # A count that is negative, or makes the sum wrap, gives ends that `check_ends` refuses.
             return group_idx.cumsum(0, dtype=torch.int64) if counts else group_idx
         group_idx = np.empty(0, np.int64)
-    _check_on_host(operator, group_idx, (len(rows), groups), (counts, padded))
     entries = _host_copy(group_idx)
+    check_entries(operator, entries, len(rows), (counts, padded))
     ends = torch.from_numpy(entries.cumsum() if counts else entries)
     # From pageable memory, the copy has taken the values by the time it returns.
     return ends.to(rows.device, non_blocking=True)
@@ -42,15 +43,6 @@ def _host_copy(group_idx: Any) -> numpy_arrays.Array:
         capsule = export_capsule(group_idx) if isinstance(group_idx, torch.Tensor) else group_idx
         group_idx = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
     return np.array(group_idx, np.int64, order="C")
-
-
-def _check_on_host(
-    operator: Operator, group_idx: Any, heights: tuple[int, int], integers: tuple[int, int]
-) -> None:
-    """Run the CPU's operator on rows of no width, which leaves only its checks."""
-    values = [np.empty((height, 0), np.float16) for height in heights]
-    inputs = (*values[: len(operator.inputs) - 1], group_idx)
-    operator.run(inputs, integers, 0.0, None, numpy_arrays.allocate, export_capsule, 1)
 
 
 @triton.jit

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from gradkit._arguments import GroupIdxType, grouping, listed_group_idx
-from gradkit._frameworks.numpy import allocate
+from gradkit._grouped_bias import check_entries
 from gradkit._native import operators
 from gradkit.jax._kernels import kernel
 from gradkit.jax._tracing import Array, per_device, require_arrays, result_shapes
@@ -47,8 +47,7 @@ def _check_on_host(x: Array, bias: Array, group_idx: Array, attributes: tuple[in
     # Dtypes are checked later, once JAX has settled them.
     shapes_only = [np.broadcast_to(np.float32(0), array.shape) for array in (x, bias)]
     result_shapes(_NAME, (*shapes_only, group_idx), attributes)
-    no_columns = [array[:, :0] for array in shapes_only]
-    operators[_NAME].run((*no_columns, group_idx), attributes, 0.0, None, allocate, None, 0)
+    check_entries(operators[_NAME], group_idx, x.shape[0], attributes)
 
 
 @partial(jax.jit, static_argnums=3)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
 from gradkit._arguments import integers, listed_group_idx
-from gradkit._frameworks import call
+from gradkit._grouped_bias import check_entries
 from gradkit._native import operators
 from gradkit.torch._tensors import check_dense
 
@@ -57,9 +57,7 @@ def _check_on_host(group_idx: Any, x: Tensor, counts: bool, padded: bool) -> Non
             return
         group_idx = listed_group_idx(_FUNCTION, group_idx)
     if (isinstance(group_idx, np.ndarray) or _is_readable(group_idx)) and group_idx.ndim == 1:
-        # Rows of no width leave the kernel nothing to do but check.
-        operands = np.empty((x.shape[0], 0)), np.empty((len(group_idx), 0)), group_idx
-        call(operators[_FUNCTION], operands, (counts, padded))
+        check_entries(operators[_FUNCTION], group_idx, x.shape[0], (counts, padded))
 
 
 def _is_readable(index: Tensor) -> bool:
