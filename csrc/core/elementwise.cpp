@@ -8,8 +8,7 @@
 namespace gradkit {
 namespace {
 
-// Tasks are many, so that threads finish together, but each is worth the trip to the queue. The
-// longest span whole huge pages: two threads that fault on the same one would both clear it.
+// Tasks are many, so that threads finish together, but each is worth the trip to the queue.
 constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kLeastTaskValues = 1 << 14;
 constexpr int64_t kMostTaskValues = 1 << 19;

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <chrono>
 #include <thread>
+#include <vector>
 
 #include "core/float_mode.h"
 
@@ -15,19 +16,22 @@ namespace gradkit {
 struct Team {
   Interrupt* interrupt;
   std::atomic<bool> stopped{false};
-  alignas(64) std::atomic<int64_t> next_task{0};
-  std::atomic<int> finished_workers{0};
+  alignas(64) std::atomic<int> finished_workers{0};
 };
 
 namespace {
-
-// Very many tasks are claimed several at a time, so that a thread keeps to neighbouring memory.
-constexpr int64_t kClaimsPerThread = 64;
 
 constexpr int64_t kPollPeriodNs = 100'000'000;
 // Past this wait, a nap adds under 1% to the call.
 constexpr int64_t kSpinNs = 20'000'000;
 constexpr std::chrono::microseconds kNap{100};
+
+// Each thread starts on a stretch of tasks of its own, and helps with the others' when that is
+// done. Threads that worked side by side would share cache lines, and each zero the same huge page.
+struct alignas(64) Stretch {
+  std::atomic<int64_t> next;
+  int64_t end;
+};
 
 std::atomic<int> chosen_thread_count{0};
 
@@ -84,23 +88,33 @@ bool Worker::should_stop() const {
 void run_tasks(int threads, int64_t tasks, Interrupt* interrupt, TaskFunction function,
                const void* body) {
   Team team{interrupt};
-  const auto work = [&](int index, int team_size) {
+  const int count = forked ? 1 : static_cast<int>(std::min<int64_t>(threads, tasks));
+  if (count <= 1) {
     const StandardFloatMode mode;
-    const Worker worker(team, index);
-    const int64_t claim = std::max<int64_t>(tasks / (team_size * kClaimsPerThread), 1);
-    for (int64_t task; (task = team.next_task.fetch_add(claim)) < tasks && !team.stopped;) {
-      const int64_t end = std::min(task + claim, tasks);
-      for (; task < end && !worker.should_stop(); ++task) function(body, task, worker);
-    }
-    ++team.finished_workers;
-    if (index == 0 && team_size > 1 && interrupt) poll_until_finished(team, worker, team_size);
-  };
-  const int team_size = forked ? 1 : static_cast<int>(std::min<int64_t>(threads, tasks));
-  if (team_size > 1) {
-#pragma omp parallel num_threads(team_size)
-    work(omp_get_thread_num(), omp_get_num_threads());
+    const Worker worker(team, 0);
+    for (int64_t task = 0; task < tasks && !worker.should_stop(); ++task)
+      function(body, task, worker);
   } else {
-    work(0, 1);
+    std::vector<Stretch> stretches(count);
+    for (int i = 0; i < count; ++i) {
+      stretches[i].next = i > 0 ? stretches[i - 1].end : 0;
+      stretches[i].end = stretches[i].next + tasks / count + (i < tasks % count);
+    }
+#pragma omp parallel num_threads(count)
+    {
+      const StandardFloatMode mode;
+      const Worker worker(team, omp_get_thread_num());
+      for (int i = 0; i < count; ++i) {
+        Stretch& stretch = stretches[(worker.index() + i) % count];
+        for (int64_t task; stretch.next < stretch.end && (task = stretch.next++) < stretch.end &&
+                           !worker.should_stop();) {
+          function(body, task, worker);
+        }
+      }
+      ++team.finished_workers;
+      if (worker.index() == 0 && interrupt)
+        poll_until_finished(team, worker, omp_get_num_threads());
+    }
   }
   if (team.stopped) throw Interrupted{};
 }

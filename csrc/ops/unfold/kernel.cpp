@@ -133,14 +133,10 @@ void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const unfold::Work& work,
                                                      const Launch& launch) {
   using namespace GRADKIT_ISA;
   using namespace GRADKIT_ISA::unfold;
-  // Tasks that run at the same time are far apart in `out`. Threads that fault in the same fresh
-  // huge page would each clear one.
-  const int64_t rounds = ceil_div(ceil_div(work.tiles, work.task_tiles), work.threads);
   const auto run_task = [&](int64_t task, const Worker& worker) {
-    const int64_t first = (task % work.threads * rounds + task / work.threads) * work.task_tiles;
-    const Range tiles = Range{first, first + work.task_tiles}.within({0, work.tiles});
-    if (tiles.empty()) return;
+    const int64_t first = task * work.task_tiles;
+    const Range tiles{first, lesser(first + work.task_tiles, work.tiles)};
     with_storage(work.dtype, [&]<class S>(S) { run_tiles<S>(work, launch, tiles, worker); });
   };
-  parallel_for(work.threads, rounds * work.threads, launch.interrupt, run_task);
+  parallel_for(work.threads, ceil_div(work.tiles, work.task_tiles), launch.interrupt, run_task);
 }
