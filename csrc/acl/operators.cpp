@@ -121,6 +121,11 @@ void configure_unfold(Call& call, const IntArray& sizes, int64_t dim, int64_t si
     refuse(Reason::kValue, name, " is ", value, "; expected a value from 1 to ", limit,
            " along the ", last ? "last" : "second-to-last", " dimension in ", call.inputs[0].dtype);
   }
+  // The core's message would offer a size of 0.
+  if (sizes[dim] >= 0 && size > sizes[dim]) {
+    refuse(Reason::kValue, "size is ", size, "; expected at most ", sizes[dim],
+           ", the length of inputSizes along dim");
+  }
   call.integers = {dim, size, step};
   call.integers.append(sizes.data(), sizes.data() + rank);
 }
@@ -132,6 +137,9 @@ void configure_cdist(Call& call, float p) {
     if (!input.present() || input.rank() == first.rank()) continue;
     refuse(Reason::kShape, input.name, " has shape ", input.shape, "; expected ", first.rank(),
            " dimensions, like ", first.name, " of shape ", first.shape);
+  }
+  if (!(p >= 0 || p == -1)) {
+    refuse(Reason::kValue, "p is ", p, "; expected a value from 0 to infinity, or -1 for infinity");
   }
   call.real = p == -1 ? INFINITY : p;
 }

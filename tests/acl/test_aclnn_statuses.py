@@ -262,7 +262,7 @@ def test_unfold_rules():
     ]:
         assert plan_unfold(*valid)[0] == 0
     for invalid, words in [
-        (([5], 0, 6, 1), "size is 6; expected a value from 0 to 5, the length of inputSizes"),
+        (([5], 0, 6, 1), "size is 6; expected at most 5, the length of inputSizes"),
         (([5], 0, 0, 1), "size is 0"),
         (([5], 0, -1, 1), "size is -1"),
         (([5], 0, 1, 0), "step is 0"),
@@ -306,7 +306,7 @@ def test_cdist_limits(operator):
     for p in (0, -0.0, 1e-30, -1, math.inf):
         assert plan_with(operator, p=p)[0] == 0
     for p in (-1e-30, -0.999, -1.001, -math.inf, math.nan):
-        assert_failed(plan_with(operator, p=p), INVALID, "p is ")
+        assert_failed(plan_with(operator, p=p), INVALID, "p is ", "or -1 for infinity")
 
 
 def test_only_the_forward_broadcasts_x1():
