@@ -103,6 +103,34 @@ def test_group_idx_may_be_traced_and_mapped(kind):
     assert_same_bits(jax.jit(jax.vmap(bias_gradient))(indices), np.stack(expected))
 
 
+def test_a_list_may_hold_traced_ends():
+    x, bias = arguments([(5, 4), (2, 4)])
+    add = jax.jit(lambda end: gradkit.jax.grouped_bias_add(x, bias, [end, 5]))
+    assert_same_bits(add(2), gradkit.grouped_bias_add(x, bias, [2, 5]))
+    with pytest.raises(TypeError, match=r"group_idx\[1\] is of type float"):
+        jax.jit(lambda end: gradkit.jax.grouped_bias_add(x, bias, [end, 5.0]))(2)
+
+
+@pytest.mark.parametrize(("kind", "index"), [("ends", [2, 5]), ("counts", [2, 3])])
+def test_a_branch_not_taken_under_vmap_has_a_valid_group_idx(kind, index):
+    x, bias = arguments([(5, 4), (2, 4)])
+
+    def add(bias):
+        return gradkit.jax.grouped_bias_add(x, bias, index, group_idx_type=kind).sum()
+
+    gradient = jax.grad(lambda bias, taken: jax.lax.cond(taken, add, jnp.sum, bias))
+    gradients = jax.jit(jax.vmap(gradient, (None, 0)))(bias, np.array([True, False]))
+    assert gradients[:, :, 0].tolist() == [[2, 3], [1, 1]]
+
+
+@every_call
+def test_strict_promotion_modes_are_obeyed(function, shapes):
+    arrays = [array.astype(jnp.bfloat16) for array in arguments(shapes)]
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        results = jax.eval_shape(with_gradients(function), *arrays)
+    assert all(result.dtype == jnp.bfloat16 for result in results)
+
+
 def test_jacrev_of_cdist():
     others = jnp.array([[3.0, 4.0], [-4.0, 3.0]])
     jacobian = jax.jacrev(gradkit.jax.cdist)(jnp.zeros((1, 2)), others)
@@ -152,6 +180,8 @@ def test_two_devices_match_one():
                 specs = {"in_specs": (P("rows"), P(), P()), "out_specs": P("rows")}
                 check_vma = kind is AxisType.Explicit
                 check(step(jax.shard_map(model, check_vma=check_vma, **specs))(rows, *shared))
+                by_row = jax.vmap(lambda x, *rest: model(x[None], *rest), (0, None, None))
+                check(step(by_row)(rows, *shared))
                 assert np.array_equal(gradkit.swiglu(rows), gradkit.swiglu(x))
         """
     )

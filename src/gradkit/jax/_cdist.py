@@ -37,7 +37,7 @@ def _cdist(p: float, x1: jax.Array, x2: jax.Array) -> jax.Array:
 
 def _forward(p: float, x1: CustomVJPPrimal, x2: CustomVJPPrimal) -> tuple[jax.Array, Any]:
     # A 16-bit distance would cost the gradient abs(p - 1) roundings.
-    dtype = jnp.promote_types(x1.value.dtype, jnp.float32)
+    dtype = jnp.float64 if x1.value.dtype == jnp.float64 else jnp.float32
     (distances,) = kernel("cdist", (x1.value, x2.value), real=p, dtype=dtype, rebatch=no_integers)
     # Residuals become tracers, but their structure stays known: the key names the kernel to run.
     backward = "cdist_backward_both" if x2.perturbed else "cdist_backward"

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from gradkit._arguments import GroupIdxType, grouping, listed_group_idx
@@ -19,7 +20,7 @@ _NAME = "grouped_bias_add"
 def grouped_bias_add(
     x: Array,
     bias: Array,
-    group_idx: Array | Sequence[int] | None = None,
+    group_idx: Array | Sequence[int | jax.Array] | None = None,
     *,
     group_idx_type: GroupIdxType = "ends",
     padded: bool = False,
@@ -33,13 +34,24 @@ def grouped_bias_add(
     require_arrays(_NAME, x=x, bias=bias)
     attributes = grouping(_NAME, group_idx_type, padded)
     if isinstance(group_idx, (list, tuple, range)):
-        group_idx = listed_group_idx(_NAME, group_idx)
+        group_idx = _from_list(group_idx)
     if group_idx is not None:
         require_arrays(_NAME, group_idx=group_idx)
     if isinstance(group_idx, np.ndarray):
         _check_on_host(x, bias, group_idx, attributes)
     result: jax.Array = _traced(x, bias, group_idx, attributes)
     return result
+
+
+def _from_list(entries: Sequence[Any]) -> Array:
+    """On the host, unless an entry is traced."""
+    traced = [isinstance(entry, jax.core.Tracer) for entry in entries]
+    if not any(traced):
+        return listed_group_idx(_NAME, entries)
+    pairs = list(zip(entries, traced, strict=True))
+    listed_group_idx(_NAME, [0 if is_traced else entry for entry, is_traced in pairs])
+    # JAX refuses a Python integer that does not fit, but would cut a NumPy one to 32 bits.
+    return jnp.array([entry if is_traced else int(entry) for entry, is_traced in pairs])
 
 
 def _check_on_host(x: Array, bias: Array, group_idx: Array, attributes: tuple[int, int]) -> None:
@@ -61,13 +73,28 @@ def _add(attributes: tuple[int, int], *inputs: jax.Array | None) -> jax.Array:
     return kernel(_NAME, inputs, attributes)[0]
 
 
-def _backward(attributes: tuple[int, int], group_idx: jax.Array | None, grad: jax.Array) -> Any:
+def _toggled(group_idx: jax.Array | None, rows: int) -> jax.Array | None:
+    """The index as a residual, or back again. A residual of zeros stands for a valid index.
+
+    Under `vmap`, `cond` also runs the backward of the branch not taken, on residuals of zeros.
+    """
+    if group_idx is None or rows > jnp.iinfo(group_idx.dtype).max:
+        return group_idx
+    all_in_last_group = np.zeros(group_idx.shape, group_idx.dtype)
+    all_in_last_group[-1:] = rows
+    return group_idx ^ all_in_last_group
+
+
+def _forward(attributes: tuple[int, int], x: jax.Array, bias: jax.Array, group_idx: Any) -> Any:
+    return _add(attributes, x, bias, group_idx), _toggled(group_idx, len(x))
+
+
+def _backward(attributes: tuple[int, int], residual: jax.Array | None, grad: jax.Array) -> Any:
+    group_idx = _toggled(residual, len(grad))
     # XLA drops the sum when the bias's gradient is not used.
     (bias_grad,) = kernel("grouped_bias_add_grad", (grad, group_idx), attributes)
     return grad, bias_grad, None
 
 
 _grouped_bias_add = jax.custom_vjp(_add, nondiff_argnums=(0,))
-_grouped_bias_add.defvjp(
-    lambda attributes, *inputs: (_add(attributes, *inputs), inputs[-1]), _backward
-)
+_grouped_bias_add.defvjp(_forward, _backward)

@@ -12,7 +12,7 @@ from jax.experimental.buffer_callback import Buffer, buffer_callback
 
 from gradkit._native import Operator, operators
 from gradkit.jax._guard import guarded
-from gradkit.jax._tracing import result_shapes, vary, varying_axes
+from gradkit.jax._tracing import on_mesh_of, result_shapes, vary, varying_axes
 
 # From the shape of a `vmap` batch to the integers with which an operator treats the batch as
 # leading dimensions of its own.
@@ -41,7 +41,8 @@ def kernel(
     on_buffers = buffer_callback(callback, results, vmap_method="expand_dims")
     # A callback's results are typed as the same on every device, whatever its inputs are.
     axes = varying_axes(*arrays)
-    return tuple(vary(result, axes) for result in on_buffers(*guarded(name, arrays)))
+    outputs = on_buffers(*guarded(name, arrays))
+    return tuple(vary(on_mesh_of(arrays, output), axes) for output in outputs)
 
 
 def _callback(

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax.sharding import PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
 from gradkit._arguments import wrong_kind
 from gradkit._native import operators
@@ -38,6 +38,16 @@ def vary(array: jax.Array, axes: frozenset[Any]) -> jax.Array:
     missing = tuple(axes - varying_axes(array))
     varying: jax.Array = jax.lax.pcast(array, missing, to="varying")
     return varying
+
+
+def on_mesh_of(inputs: Sequence[jax.Array], result: jax.Array) -> jax.Array:
+    """A callback's result is on no mesh, where `vmap` could not shard its batch as the inputs'."""
+    for array in inputs:
+        mesh = jax.typeof(array).sharding.mesh
+        if mesh.explicit_axes:
+            placed: jax.Array = jax.sharding.reshard(result, NamedSharding(mesh, PartitionSpec()))
+            return placed
+    return result
 
 
 def per_device(*arrays: jax.Array | None) -> list[Any]:

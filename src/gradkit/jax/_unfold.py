@@ -35,7 +35,7 @@ def _traced(x: jax.Array, dim: int, size: int, step: int) -> jax.Array:
 def _windows(shape: Shape, axis: int, size: int, step: int, x: jax.Array) -> jax.Array:
     """There is no arithmetic to do, so this is left to XLA, which can fuse it with what follows."""
     starts = jnp.arange((shape[axis] - size) // step + 1) * step
-    positions = starts[:, None] + jnp.arange(size)
+    positions = starts[:, None] + jnp.arange(size)[None, :]
     windows = x.at[(*[slice(None)] * axis, positions)].get(mode="promise_in_bounds")
     return jnp.moveaxis(windows, axis + 1, -1)
 
