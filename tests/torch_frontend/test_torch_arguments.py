@@ -3,6 +3,7 @@
 import contextlib
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -42,6 +43,7 @@ BAD_CALLS = [
     (ValueError, lambda api: api.grouped_bias_add(ones(4, 2), ones(2, 2), [1, 3])),
     (TypeError, lambda api: api.grouped_bias_add(ones(4, 2), ones(2, 2), [1.0, 4])),
     (TypeError, lambda api: api.grouped_bias_add(ones(4, 2), ones(2, 2), ones(2))),
+    (TypeError, lambda api: api.grouped_bias_add(ones(4, 2), ones(1, 2), np.array([4], ">i8"))),
     (TypeError, lambda api: api.grouped_bias_add(ones(1, 4, 2), ones(1, 2), padded=1)),
     (ValueError, lambda api: api.grouped_bias_add(ones(1, 4, 2), ones(1, 2), group_idx_type="")),
 ]

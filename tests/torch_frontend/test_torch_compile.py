@@ -167,6 +167,18 @@ def operator_calls():
     }
 
 
+@each_function
+def test_a_symbolic_trace_records_the_whole_call(case):
+    def two_inputs(first, second):
+        return case.ours(*(first, second)[: len(case.shapes)])
+
+    inputs = case.inputs()
+    traced = torch.fx.symbolic_trace(two_inputs)
+    assert [node.op for node in traced.graph.nodes].count("call_function") == 1
+    results = value_and_gradients(lambda *inputs: traced(inputs[0], inputs[-1]), inputs)
+    assert_close(results, value_and_gradients(case.ours, inputs), rtol=0, atol=0)
+
+
 def test_opcheck_covers_every_operator():
     defined = torch._C._dispatch_get_all_op_names()
     ours = {name.removeprefix("gradkit::") for name in defined if name.startswith("gradkit::")}

@@ -164,6 +164,7 @@ def test_the_formula_decides_and_not_the_names():
     [
         copy.deepcopy,
         lambda module: pickle.loads(pickle.dumps(module)),
+        torch.fx.symbolic_trace,
         lambda module: torch.compile(module, fullgraph=True, backend="aot_eager"),
     ],
 )
@@ -176,6 +177,22 @@ def test_a_patched_module_can_be_copied_pickled_and_compiled(convert):
     with OperatorLog() as log:
         result.sum().backward()
     assert "gradkit::silu_mul_grad" in log.names
+
+
+def test_a_gate_that_broadcasts_still_works():
+    module, x = Mlp(), randn(2, 3, dtype=torch.float32)
+    module.gate_proj = nn.Linear(3, 1)
+    expected = module(x)
+    gt.patch_model(module)
+    assert_close(module(x), expected)
+
+
+def test_a_patched_module_still_takes_nested_tensors():
+    module, x = Mlp(), randn(5, 3, dtype=torch.float32)
+    expected = module(x)
+    gt.patch_model(module)
+    nested = torch.nested.nested_tensor_from_jagged(x, torch.tensor([0, 2, 5]))
+    assert_close(module(nested).values(), expected)
 
 
 def test_the_argument_must_be_a_module():

@@ -10,7 +10,14 @@ from gradkit._arguments import norm_order
 from gradkit._frameworks.torch import describe
 from gradkit.torch._norm import Norm, differences, summed_per_point
 from gradkit.torch._operation import Compute, Gradients, NativeCall, Operation, Shape
-from gradkit.torch._tensors import check_dense, compute_type, is_autocasting, is_sharded
+from gradkit.torch._tensors import (
+    check_dense,
+    compute_type,
+    fx_node,
+    is_autocasting,
+    is_fx_proxy,
+    is_sharded,
+)
 
 _HALF_TYPES = (torch.float16, torch.bfloat16)
 # At these p the gradient does not depend on the distances.
@@ -28,6 +35,8 @@ def cdist(
     A replacement for `torch.cdist`. `compute_mode` is ignored: every call meets the same accuracy
     bound. Batch dimensions broadcast, and autocast widens 16-bit points to float32.
     """
+    if is_fx_proxy(x1, x2):
+        return fx_node(cdist, x1, x2, p)
     check_dense("cdist", "x1", x1)
     check_dense("cdist", "x2", x2)
     p = norm_order("cdist", p)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
-from gradkit._arguments import integers, listed_group_idx
+from gradkit._arguments import integers, listed_group_idx, wrong_kind
 from gradkit._grouped_bias import check_entries
 from gradkit._native import operators
 from gradkit.torch._tensors import check_dense
@@ -37,10 +37,15 @@ def _as_tensor(group_idx: Any, device: torch.device) -> Tensor:
         ]
         return torch.tensor(entries, dtype=torch.int64, device=device)
     if isinstance(group_idx, np.ndarray):
+        if not torch.compiler.is_compiling() and group_idx.dtype not in (np.int32, np.int64):
+            raise TypeError(
+                f"{_FUNCTION}: group_idx has dtype {group_idx.dtype}; expected int32 or int64"
+            )
         return torch.as_tensor(group_idx.copy(), device=device)
+    if not isinstance(group_idx, Tensor):
+        raise wrong_kind(_FUNCTION, "group_idx", group_idx, "a tensor, a NumPy array or a list")
     check_dense(_FUNCTION, "group_idx", group_idx)
-    index: Tensor = group_idx
-    return index.to(device) if index.is_cpu else index
+    return group_idx.to(device) if group_idx.is_cpu else group_idx
 
 
 def _check_on_host(group_idx: Any, x: Tensor, counts: bool, padded: bool) -> None:

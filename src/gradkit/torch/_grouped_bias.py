@@ -9,7 +9,7 @@ from torch import Tensor
 from gradkit._arguments import GroupIdxType, grouping
 from gradkit.torch import _group_idx
 from gradkit.torch._operation import Compute, Gradients, NativeCall, Operation, Shape, save
-from gradkit.torch._tensors import check_dense, is_autocasting, is_sharded
+from gradkit.torch._tensors import check_dense, fx_node, is_autocasting, is_fx_proxy, is_sharded
 
 
 def grouped_bias_add(
@@ -26,6 +26,10 @@ def grouped_bias_add(
     (N, H). `padded` allows rows after the last group, and copies them unchanged. Without
     `group_idx`, `x` is (G, C, H).
     """
+    if is_fx_proxy(x, bias):
+        return fx_node(
+            grouped_bias_add, x, bias, group_idx, group_idx_type=group_idx_type, padded=padded
+        )
     check_dense("grouped_bias_add", "x", x)
     check_dense("grouped_bias_add", "bias", bias)
     counts, padded = map(bool, grouping("grouped_bias_add", group_idx_type, padded))

@@ -14,10 +14,14 @@ import torch
 from torch import Tensor, fx, nn
 
 from gradkit._arguments import wrong_kind
-from gradkit.torch._swiglu import silu_mul, swiglu
+from gradkit._frameworks.torch import DTYPES
+from gradkit.torch._swiglu import SiluMul, silu_mul, swiglu
+from gradkit.torch._tensors import is_dense
 
 # PyTorch's and Transformers'.
 _SILU_CLASSES = ("SiLU", "SiLUActivation")
+_DTYPES = tuple(DTYPES.values())
+_DEVICES = ("cpu", "cuda", "meta")
 
 
 class _Layers(NamedTuple):
@@ -45,16 +49,34 @@ def patch_model(model: nn.Module) -> list[str]:
     return changed
 
 
+def _is_covered(tensor: Tensor) -> bool:
+    return is_dense(tensor) and tensor.dtype in _DTYPES and tensor.device.type in _DEVICES
+
+
+@fx.wrap
+def _gated(gate: Tensor, up: Tensor | None) -> Tensor:
+    """A patched model must take every input that it took before, with or without a kernel."""
+    if up is None:
+        if _is_covered(gate) and gate.shape[-1] % 2 == 0:
+            return swiglu(gate)
+        gate, up = gate.chunk(2, -1)
+    elif _is_covered(gate) and _is_covered(up) and gate.shape == up.shape:
+        return silu_mul(*SiluMul.autocast(gate, up))
+    return nn.functional.silu(gate) * up
+
+
 @functools.cache
-def _fused_class(base: type, layers: _Layers) -> type[nn.Module]:
+def _fused_class(base: type[nn.Module], layers: _Layers) -> type[nn.Module]:
     """A subclass with the same name, since Transformers finds some modules by their class's."""
     gate_name, up_name, down_name = layers
 
+    # Tools such as torch.fx read the signature.
+    @functools.wraps(base.forward)
     def forward(self: nn.Module, *args: Tensor, **kwargs: Tensor) -> Any:
         (x,) = (*args, *kwargs.values())  # Models differ in what they call it.
         gate = getattr(self, gate_name)(x)
-        hidden = swiglu(gate) if up_name is None else silu_mul(gate, getattr(self, up_name)(x))
-        return getattr(self, down_name)(hidden)
+        up = None if up_name is None else getattr(self, up_name)(x)
+        return getattr(self, down_name)(_gated(gate, up))
 
     def reduce(self: nn.Module, protocol: int) -> tuple[Any, ...]:
         return _new_fused, (base, layers), self.__getstate__()
@@ -63,7 +85,7 @@ def _fused_class(base: type, layers: _Layers) -> type[nn.Module]:
     return type(base.__name__, (base,), members)
 
 
-def _new_fused(base: type, layers: _Layers) -> nn.Module:
+def _new_fused(base: type[nn.Module], layers: _Layers) -> nn.Module:
     return object.__new__(_fused_class(base, layers))
 
 

@@ -8,11 +8,20 @@ from torch import Tensor
 
 from gradkit._arguments import integer
 from gradkit.torch._operation import Compute, Gradients, NativeCall, Operation, Shape, save
-from gradkit.torch._tensors import check_dense, is_autocasting, is_sharded, widened
+from gradkit.torch._tensors import (
+    check_dense,
+    fx_node,
+    is_autocasting,
+    is_fx_proxy,
+    is_sharded,
+    widened,
+)
 
 
 def swiglu(x: Tensor, dim: int = -1) -> Tensor:
     """`A * sigmoid(A) * B`, where A and B are the first and second half of `x` along `dim`."""
+    if is_fx_proxy(x):
+        return fx_node(swiglu, x, dim)
     check_dense("swiglu", "x", x)
     dim = integer("swiglu", "dim", dim)
     if is_sharded(x):
@@ -25,6 +34,8 @@ def swiglu(x: Tensor, dim: int = -1) -> Tensor:
 
 def silu_mul(gate: Tensor, up: Tensor) -> Tensor:
     """`silu(gate) * up` for two tensors of one shape. Autocast promotes them to the wider type."""
+    if is_fx_proxy(gate, up):
+        return fx_node(silu_mul, gate, up)
     check_dense("silu_mul", "gate", gate)
     check_dense("silu_mul", "up", up)
     if is_autocasting(gate):

@@ -1,11 +1,12 @@
 """What kind of tensor an argument is, and the native checks for tensors that have no elements."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 
 from gradkit._arguments import wrong_kind
 from gradkit._frameworks.torch import describe
@@ -62,6 +63,16 @@ def check_dense(function: str, name: str, value: object) -> None:
         raise TypeError(
             f"{function}: {name} is sparse, nested or quantized; expected a dense tensor"
         )
+
+
+def is_fx_proxy(first: object, second: object = None) -> bool:
+    """Whether `torch.fx.symbolic_trace` is calling, which should record the call as a whole."""
+    return isinstance(first, Proxy) or isinstance(second, Proxy)
+
+
+def fx_node(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    node: Tensor = Proxy.__torch_function__(function, (), args, kwargs)
+    return node
 
 
 def is_sharded(tensor: Tensor | None) -> bool:

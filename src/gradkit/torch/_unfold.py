@@ -17,13 +17,15 @@ from gradkit.torch._operation import (
     Shape,
     untraced,
 )
-from gradkit.torch._tensors import check_call, check_dense, is_sharded
+from gradkit.torch._tensors import check_call, check_dense, fx_node, is_fx_proxy, is_sharded
 
 _autograd = torch._C._autograd
 
 
 def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
     """The view `x.unfold(dim, size, step)`, with gradkit's kernel as its backward."""
+    if is_fx_proxy(x):
+        return fx_node(unfold, x, dim, size, step)
     check_dense("unfold", "x", x)
     attributes = window("unfold", dim, size, step)
     if is_sharded(x):
