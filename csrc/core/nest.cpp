@@ -51,7 +51,7 @@ Axis Nest::remove(int index) {
 
 Axis Nest::remove_innermost() { return rank_ > 0 ? remove(rank_ - 1) : Axis{}; }
 
-Offsets Nest::offsets_at(int64_t position) const {
+Offsets Nest::offsets_through_axes(int64_t position) const {
   Offsets offsets;
   for (int index = rank_ - 1; index >= 0 && position > 0; --index) {
     const Axis& axis = axes_[index];
@@ -62,13 +62,6 @@ Offsets Nest::offsets_at(int64_t position) const {
     }
   }
   return offsets;
-}
-
-Nest::Run Nest::run_at(int64_t position, int64_t end) const {
-  if (rank_ == 0) return {};
-  const Axis& inner = axes_[rank_ - 1];
-  const int64_t left = inner.size - (rank_ > 1 ? position % inner.size : position);
-  return {offsets_at(position), {std::min(left, end - position), inner.strides}};
 }
 
 }  // namespace gradkit

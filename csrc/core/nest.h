@@ -40,7 +40,12 @@ class Nest {
   GRADKIT_INLINE int64_t count() const { return count_; }
   GRADKIT_INLINE const Axis& axis(int index) const { return axes_[index]; }
 
-  Offsets offsets_at(int64_t position) const;
+  GRADKIT_INLINE Offsets offsets_at(int64_t position) const {
+    if (rank_ != 1) return position == 0 ? Offsets{} : offsets_through_axes(position);
+    Offsets offsets = axes_[0].strides;
+    for (int64_t& offset : offsets.of) offset *= position;
+    return offsets;
+  }
 
   // A stretch of positions along the innermost axis.
   struct Run {
@@ -48,9 +53,16 @@ class Nest {
     Axis axis;
   };
   // The longest run from `position` that ends by `end`.
-  Run run_at(int64_t position, int64_t end) const;
+  GRADKIT_INLINE Run run_at(int64_t position, int64_t end) const {
+    if (rank_ == 0) return {};
+    const Axis& inner = axes_[rank_ - 1];
+    const int64_t left = inner.size - (rank_ > 1 ? position % inner.size : position);
+    return {offsets_at(position), {lesser(left, end - position), inner.strides}};
+  }
 
  private:
+  Offsets offsets_through_axes(int64_t position) const;
+
   int rank_ = 0;
   int64_t count_ = 1;
   // In a union so that making a nest does not write all 3 KiB.

@@ -42,7 +42,10 @@ struct Pieces {
   int64_t count = 0;
   int64_t size = 1;
 
-  GRADKIT_INLINE int64_t pieces() const { return ceil_div(count, size); }
+  // Tiny batches ask often enough for a division to show.
+  GRADKIT_INLINE int64_t pieces() const {
+    return count <= size ? count > 0 : ceil_div(count, size);
+  }
   GRADKIT_INLINE Range operator[](int64_t piece) const {
     return {piece * size, lesser(size, count - piece * size)};
   }
