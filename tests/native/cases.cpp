@@ -134,7 +134,14 @@ Case cdist_case(const Operator& op, const Recipe& recipe) {
     if (shape2.size() > 0 || !random.one_in(3)) shape2.push_back(random.one_in(3) ? 1 : size);
     terms /= size;
   }
-  const Dims sizes = recipe.sizes(3, terms);
+  Dims sizes = recipe.sizes(3, terms);
+  // Many tiny batches have a driver of their own.
+  if (random.one_in(8)) {
+    const int64_t batches = random.between(16, 40);
+    shape1 = {batches};
+    shape2 = {batches};
+    sizes = {random.between(1, 4), random.between(1, 4), lesser<int64_t>(sizes[2], 68)};
+  }
   for (int64_t size : {sizes[0], sizes[2]}) shape1.push_back(size);
   for (int64_t size : {sizes[1], sizes[2]}) shape2.push_back(size);
 

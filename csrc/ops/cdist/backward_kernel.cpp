@@ -50,6 +50,10 @@ class Unit {
 
   void write_gradient(int side, int64_t tile, T* values) const {
     const PointSet& set = work.sides[side];
+    // x1's gradient is never -0 when it is the rows', so it must not be as the columns'.
+    for (int64_t i = 0, count = tile_vectors(side);
+         side == kColumns && set.output == 0 && i < count; ++i)
+      as_vectors(values)[i] += 0;
     const Matrix<T> sums = tile_at(side, values);
     batch.visit_points(side, kGradient, set.tiles[tile], coordinates, layout(side),
                        [&](int64_t offset, const Block& block, int64_t row, int64_t column) {

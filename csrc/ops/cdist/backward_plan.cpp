@@ -17,12 +17,11 @@ constexpr int64_t kTasksPerThreadForBoth = 4;
 
 class BackwardPlan final : public PairPlan {
  public:
-  explicit BackwardPlan(const Call& call) : both_(call.outputs[1].present()) {
-    describe(work_, call, kX1Input, call.inputs[kDistanceInput], &call.inputs[kGradInput]);
+  explicit BackwardPlan(const Problem& problem)
+      : both_(problem.sides[kColumns].output != kNotWanted),
+        work_{problem, {}, {}, {}, {}, {}, {}, {}, {}} {
     auto& [rows, columns] = work_.sides;
-    rows.output = 0;
-    if (both_) columns.output = 1;
-    work_.narrow = work_.panels.count <= kNarrowCoordinates;
+    work_.narrow = work_.panels.count <= kNarrowCoordinates && !has_few_points(work_);
     // Less than a run of x2's points would leave lanes idle, so x1's points take the lanes.
     if (work_.narrow && columns.points.count() < kRunLength) std::swap(rows, columns);
     choose_tiles();
@@ -128,6 +127,13 @@ class BackwardPlan final : public PairPlan {
   BackwardWork work_;
 };
 
+std::unique_ptr<Plan> plan_for_given_distances(const Call& call) {
+  const Problem problem =
+      describe(call, kX1Input, call.inputs[kDistanceInput], &call.inputs[kGradInput]);
+  if (problem.norm != Norm::kZero && suits_batched(problem)) return plan_batched(problem, true);
+  return std::make_unique<BackwardPlan>(problem);
+}
+
 // At p = infinity a term needs the pair's exact maximum, which a 16-bit distance has lost. This
 // plan finds the maxima again, as float32 distances in the scratch.
 class RecomputingPlan final : public Plan {
@@ -138,7 +144,7 @@ class RecomputingPlan final : public Plan {
     check_layout(distances);
     forward_ = plan_forward(
         {{call.inputs[kX1Input], call.inputs[kX2Input]}, {distances}, {}, call.real, call.threads});
-    backward_ = std::make_unique<BackwardPlan>(call);
+    backward_ = plan_for_given_distances(call);
     reserve_scratch({std::max(forward_->scratch_bytes(), backward_->scratch_bytes())});
     distances_offset_ = reserve_scratch({byte_span(distances).last});
   }
@@ -165,7 +171,7 @@ std::unique_ptr<Plan> plan_backward(const Call& call) {
   const bool rounded_maxima = item_size(call.inputs[kDistanceInput].dtype) == 2 &&
                               std::isinf(static_cast<float>(call.real));
   if (rounded_maxima) return std::make_unique<RecomputingPlan>(call);
-  return std::make_unique<BackwardPlan>(call);
+  return plan_for_given_distances(call);
 }
 
 }  // namespace gradkit::cdist

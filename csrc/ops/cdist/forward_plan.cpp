@@ -14,8 +14,7 @@ constexpr int64_t kRepackedTileRows = 128;
 
 class ForwardPlan final : public PairPlan {
  public:
-  explicit ForwardPlan(const Call& call) {
-    describe(work_, call, 0, call.outputs[0], nullptr);
+  explicit ForwardPlan(const Problem& problem) : work_{problem, {}, {}, {}, {}} {
     auto& [rows, columns] = work_.sides;
     if (is_better_transposed()) std::swap(rows, columns);
     work_.panels.size = kPassLength;
@@ -65,6 +64,10 @@ class ForwardPlan final : public PairPlan {
 
 }  // namespace
 
-std::unique_ptr<Plan> plan_forward(const Call& call) { return std::make_unique<ForwardPlan>(call); }
+std::unique_ptr<Plan> plan_forward(const Call& call) {
+  const Problem problem = describe(call, 0, call.outputs[0], nullptr);
+  if (suits_batched(problem)) return plan_batched(problem, false);
+  return std::make_unique<ForwardPlan>(problem);
+}
 
 }  // namespace gradkit::cdist

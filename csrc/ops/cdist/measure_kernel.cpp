@@ -220,7 +220,7 @@ bool find_scales(const ForwardTile<T>& tile) {
   return revise_marked<MaxNorm, false>(tile, [](Vec<T> largest, Vec<T>& scale) {
     scale = largest;
     // For equal points, and for an infinite difference, that is the distance already.
-    return (largest == 0) | (largest > Format<T>::kLargest) ? largest : splat<T>(kRedoMark);
+    return ((largest == 0) | (largest > Format<T>::kLargest)) ? largest : splat<T>(kRedoMark);
   });
 }
 

@@ -28,7 +28,7 @@ template <class V, class T>
   log[0].fraction += log[0].whole * powers.inverse_error;
   V half[1];
   exp2_of_products(powers.half_inverse, log, half);
-  return (sum > 0) & (sum <= Format<T>::kLargest) ? scale * half[0] * half[0] : sum;
+  return ((sum > 0) & (sum <= Format<T>::kLargest)) ? scale * half[0] * half[0] : sum;
 }
 
 struct NormDefaults {
@@ -134,7 +134,7 @@ struct AnyNorm : RootedNorm {
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
       const V size = abs(d[i]);
       sums[i] =
-          fma((size > 0) & (size <= Format<T>::kLargest) ? halves[i] : size, halves[i], sums[i]);
+          fma(((size > 0) & (size <= Format<T>::kLargest)) ? halves[i] : size, halves[i], sums[i]);
     });
   }
 };

@@ -9,8 +9,6 @@ namespace {
 
 // Coordinate differences that a thread handles in about the time it takes to wake.
 constexpr double kThreadGrain = 100'000;
-// What a pair costs besides its coordinates, in the same unit.
-constexpr double kPairOverhead = 8;
 
 Norm norm_of(double p) {
   if (p == 0) return Norm::kZero;
@@ -58,8 +56,9 @@ Dims pair_shape(const TensorMeta& x1, const TensorMeta& x2) {
   return shape;
 }
 
-void PairPlan::describe(Problem& problem, const Call& call, int x1_input,
-                        const TensorMeta& distances, const TensorMeta* grad) {
+Problem describe(const Call& call, int x1_input, const TensorMeta& distances,
+                 const TensorMeta* grad) {
+  Problem problem;
   const TensorMeta* point_sets = call.inputs + x1_input;
   problem.dtype = point_sets[0].dtype;
   problem.distance_dtype = distances.dtype;
@@ -79,6 +78,7 @@ void PairPlan::describe(Problem& problem, const Call& call, int x1_input,
     };
     PointSet& set = problem.sides[side];
     set.input = x1_input + side;
+    set.output = gradient ? side : kNotWanted;
     set.coordinate_strides = axis(1, 0).strides;
     for (int back = distances.rank(); back > 2; --back) {
       if (size_at(point_sets[0], back) != size_at(point_sets[1], back)) {
@@ -96,6 +96,7 @@ void PairPlan::describe(Problem& problem, const Call& call, int x1_input,
   problem.threads =
       threads_for(static_cast<double>(element_count(distances.shape)) * per_pair + per_point,
                   kThreadGrain, call.threads);
+  return problem;
 }
 
 void PairPlan::cut_into_tiles(PointSet& side, int64_t tile_points) {

@@ -10,16 +10,29 @@ std::unique_ptr<Plan> plan_forward(const Call& call);
 // Makes x2's gradient too if the call has a second output.
 std::unique_ptr<Plan> plan_backward(const Call& call);
 
+// What a pair costs besides its coordinates, in coordinates.
+inline constexpr int64_t kPairOverhead = 8;
+
 // Checks the two point sets, and gives the shape of their distances.
 Dims pair_shape(const TensorMeta& x1, const TensorMeta& x2);
 
-// What the forward's and the backward's plans share.
+// Fills in all but the tiles, tasks and panel size, with x1 along the rows.
+Problem describe(const Call& call, int x1_input, const TensorMeta& distances,
+                 const TensorMeta* grad);
+
+// Whether each gradient's sums are a single run.
+inline bool has_few_points(const Problem& problem) {
+  return greater(problem.sides[kRows].points.count(), problem.sides[kColumns].points.count()) <
+         kRunLength;
+}
+
+// Whether the batches are so many and so small that they should take the lanes.
+bool suits_batched(const Problem& problem);
+std::unique_ptr<Plan> plan_batched(const Problem& problem, bool backward);
+
+// What the plans share.
 class PairPlan : public Plan {
  protected:
-  // Fills in all but the tiles, tasks, outputs and panel size, with x1 along the rows.
-  static void describe(Problem& problem, const Call& call, int x1_input,
-                       const TensorMeta& distances, const TensorMeta* grad);
-
   // Halves `side`'s tasks until there are `wanted` for each `units`, or each is a single tile.
   static void split_tasks(Problem& problem, Side side, int64_t units, int64_t wanted);
 

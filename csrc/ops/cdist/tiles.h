@@ -56,6 +56,16 @@ DenseRows<Byte> dense_rows(Matrix<T> matrix) {
   return {reinterpret_cast<Byte*>(matrix.values), matrix.pitch * kItemBytes<T>};
 }
 
+// Calls visit(run, its place in the range) for the runs that make up a range of a nest.
+template <class Visit>
+GRADKIT_INLINE void for_each_run(const Nest& nest, Range range, const Visit& visit) {
+  for (int64_t done = 0; done < range.count;) {
+    const Nest::Run run = nest.run_at(range.first + done, range.end());
+    visit(run, done);
+    done += run.axis.size;
+  }
+}
+
 // Whether a tile gives each point a row or a column.
 enum class Layout { kPointRows, kPointColumns };
 
@@ -72,7 +82,7 @@ class Batch {
   void visit_points(int side, Operand operand, Range points, Range coordinates, Layout layout,
                     Visit&& visit) const {
     const int64_t step = problem_.sides[side].coordinate_strides[operand];
-    for_each_run(side, points, [&](const Nest::Run& run, int64_t place) {
+    for_each_run(problem_.sides[side].points, points, [&](const Nest::Run& run, int64_t place) {
       const int64_t offset = starts_[side][operand] + run.start[operand] + coordinates.first * step;
       const int64_t stride = run.axis.strides[operand];
       if (layout == Layout::kPointRows) {
@@ -89,13 +99,14 @@ class Batch {
   void visit_pairs(Operand operand, Range rows, Range columns, Visit&& visit) const {
     const DType dtype = operand == kDistance ? problem_.distance_dtype : problem_.dtype;
     const int64_t start = starts_[kRows][operand] + starts_[kColumns][operand];
-    for_each_run(kRows, rows, [&](const Nest::Run& down, int64_t row) {
-      for_each_run(kColumns, columns, [&](const Nest::Run& across, int64_t column) {
-        visit(start + down.start[operand] + across.start[operand],
-              Block{dtype, down.axis.size, across.axis.size, down.axis.strides[operand],
-                    across.axis.strides[operand]},
-              row, column);
-      });
+    for_each_run(problem_.sides[kRows].points, rows, [&](const Nest::Run& down, int64_t row) {
+      for_each_run(problem_.sides[kColumns].points, columns,
+                   [&](const Nest::Run& across, int64_t column) {
+                     visit(start + down.start[operand] + across.start[operand],
+                           Block{dtype, down.axis.size, across.axis.size,
+                                 down.axis.strides[operand], across.axis.strides[operand]},
+                           row, column);
+                   });
     });
   }
 
@@ -167,15 +178,6 @@ class Batch {
         found = {data + offset, block.row_stride};
     }
   };
-
-  template <class Visit>
-  GRADKIT_INLINE void for_each_run(int side, Range points, Visit&& visit) const {
-    for (int64_t done = 0; done < points.count;) {
-      const Nest::Run run = problem_.sides[side].points.run_at(points.first + done, points.end());
-      visit(run, done);
-      done += run.axis.size;
-    }
-  }
 
   template <class T>
   static void zero_last_blocks(Matrix<T> tile, int64_t rows, int64_t columns) {

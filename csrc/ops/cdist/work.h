@@ -122,4 +122,13 @@ struct BackwardWork : Problem {
   Buffer partial_sums[2];
 };
 
+struct BatchedWork : Problem {
+  bool backward;
+  // The batches. Every buffer has a column for each batch of a tile.
+  Pieces tiles;
+  Buffer points[2], sums[2], differences;
+  // One row's pairs: their distances and scales, or their grad and distances.
+  Buffer pairs[2];
+};
+
 }  // namespace gradkit::cdist

@@ -1,0 +1,77 @@
+"""cdist's drivers and tiles: each is within the bound, and agrees with the others bit for bit."""
+
+import math
+
+import numpy as np
+import pytest
+
+import gradkit
+from gradkit._frameworks import call
+from gradkit._native import operators
+from support import assert_same_bits, assert_within_bound
+
+ORDERS = [0, 0.5, 1, 1.5, 1.7, 2, 3, math.inf]
+
+
+def everything(grad, x1, x2, p):
+    distances = gradkit.cdist(x1, x2, p)
+    both = call(operators["cdist_backward_both"], (grad, x1, x2, distances), (), float(p))
+    assert_same_bits(gradkit.cdist_backward(grad, x1, x2, distances, p), both[0])
+    return distances, *both
+
+
+def problem(batch, rows, columns, width, dtype):
+    """Ordinary values, but for some equal points, huge ones and gradients that underflow."""
+    generator = np.random.default_rng([rows, columns, width])
+    x1, x2, grad = (
+        generator.standard_normal((*batch, *shape))
+        for shape in [(rows, width), (columns, width), (rows, columns)]
+    )
+    limits = np.finfo(dtype)
+    x1.reshape(-1, width)[0] = x2.reshape(-1, width)[0]
+    x1.reshape(-1, width)[5::7] *= float(limits.max) ** 0.6
+    grad.reshape(-1, columns)[2::5] *= float(limits.smallest_subnormal)
+    return grad.astype(dtype), x1.astype(dtype), x2.astype(dtype)
+
+
+@pytest.mark.parametrize("p", ORDERS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
+@pytest.mark.parametrize("shape", [(1, 1, 130), (2, 3, 33), (8, 8, 3), (31, 2, 1), (1, 31, 5)])
+def test_many_tiny_batches_have_the_bits_of_each_alone(shape, dtype, p):
+    grad, x1, x2 = problem((3, 7), *shape, dtype)
+    x2[1, 1, 0, 0] = math.nan
+    together = everything(grad, x1, x2, p)
+    unfoldable = everything(*(np.asfortranarray(array) for array in (grad, x1, x2)), p)
+    for result, other in zip(together, unfoldable, strict=True):
+        assert_same_bits(result, other)
+    for batch in np.ndindex(3, 7):
+        for result, alone in zip(
+            together, everything(grad[batch], x1[batch], x2[batch], p), strict=True
+        ):
+            assert_same_bits(result[batch], alone)
+
+
+@pytest.mark.parametrize("p", ORDERS)
+@pytest.mark.parametrize(
+    ("batch", "shape"),
+    [
+        ((300,), (3, 2, 3)),  # several tiles of batches
+        ((), (3, 4700, 3)),  # narrow, several runs and tiles of columns
+        ((), (4700, 3, 2)),  # narrow, with x1 in the lanes
+        ((), (600, 2, 16)),  # wide, tall tiles written in place
+        ((), (2, 600, 16)),  # wide, columns read in place
+        ((), (37, 70, 270)),  # several panels of coordinates
+    ],
+)
+def test_each_tiling_is_within_the_bound_and_keeps_a_row_to_itself(batch, shape, p):
+    grad, x1, x2 = problem(batch, *shape, np.float32)
+    distances, x1_grad, x2_grad = everything(grad, x1, x2, p)
+    assert_within_bound("cdist", distances, x1, x2, p)
+    assert_within_bound("cdist_backward", x1_grad, grad, x1, x2, distances, p)
+    swapped = grad.swapaxes(-1, -2), x2, x1, distances.swapaxes(-1, -2), p
+    assert_within_bound("cdist_backward", x2_grad, *swapped)
+    for row in range(min(shape[0], 13)):
+        only = np.s_[..., row : row + 1, :]
+        alone = everything(grad[only], x1[only], x2, p)
+        assert_same_bits(alone[0], distances[only])
+        assert_same_bits(alone[1], x1_grad[only])
