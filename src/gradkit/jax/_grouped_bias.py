@@ -78,7 +78,7 @@ def _toggled(group_idx: jax.Array | None, rows: int) -> jax.Array | None:
 
     Under `vmap`, `cond` also runs the backward of the branch not taken, on residuals of zeros.
     """
-    if group_idx is None or rows > jnp.iinfo(group_idx.dtype).max:
+    if group_idx is None or rows > np.iinfo(group_idx.dtype).max:
         return group_idx
     all_in_last_group = np.zeros(group_idx.shape, group_idx.dtype)
     all_in_last_group[-1:] = rows

@@ -85,7 +85,7 @@ def _fused_class(base: type[nn.Module], layers: _Layers) -> type[nn.Module]:
     return type(base.__name__, (base,), members)
 
 
-def _new_fused(base: type[nn.Module], layers: _Layers) -> nn.Module:
+def _new_fused(base: type, layers: _Layers) -> nn.Module:
     return object.__new__(_fused_class(base, layers))
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -71,8 +71,7 @@ def is_fx_proxy(first: object, second: object = None) -> bool:
 
 
 def fx_node(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
-    node: Tensor = Proxy.__torch_function__(function, (), args, kwargs)
-    return node
+    return cast(Tensor, Proxy.__torch_function__(function, (), args, kwargs))
 
 
 def is_sharded(tensor: Tensor | None) -> bool:
