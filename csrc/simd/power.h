@@ -23,8 +23,9 @@ GRADKIT_INLINE void polynomials(const V (&x)[n], const T (&coefficients)[count],
   });
 }
 
-// The logarithm of each magnitude, subnormals included. 0, infinity and NaN give finite nonsense.
-template <class V, int n>
+// The logarithm of each magnitude. 0, infinity and NaN give finite nonsense, and so do subnormals
+// unless they are asked for.
+template <bool with_subnormals = true, class V, int n>
 GRADKIT_INLINE void log2_of_magnitudes(const V (&x)[n], Log2<V> (&logs)[n]) {
   using T = LaneOf<V>;
   using Unsigned = typename Format<T>::Unsigned;
@@ -35,14 +36,15 @@ GRADKIT_INLINE void log2_of_magnitudes(const V (&x)[n], Log2<V> (&logs)[n]) {
   constexpr T kBig = T(kExponentOne);
   V s[n], squares[n], series[n];
   unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
-    const V size = abs(x[i]);
+    V size = abs(x[i]);
     const auto subnormal = size < Format<T>::kSmallestNormal;
-    const V normal = fma(keep_if(subnormal, size), splat(kBig - 1), size);
+    if constexpr (with_subnormals) size = fma(keep_if(subnormal, size), splat(kBig - 1), size);
     // The offset makes the exponent step at sqrt(1/2), so that the mantissa is centred on 1.
-    const Bits<T> bits = bits_of(normal) + (bit_cast<Unsigned>(T(1)) - kRootHalf);
+    const Bits<T> bits = bits_of(size) + (bit_cast<Unsigned>(T(1)) - kRootHalf);
     const V exponent = bit_cast<V>(bits >> kShift | bit_cast<Unsigned>(kBig));
     const V mantissa = bit_cast<V>((bits & (kExponentOne - 1)) + kRootHalf);
-    logs[i].whole = exponent - (kBig + Format<T>::kBias) - keep_if(subnormal, splat<T>(kShift));
+    logs[i].whole = exponent - (kBig + Format<T>::kBias);
+    if constexpr (with_subnormals) logs[i].whole -= keep_if(subnormal, splat<T>(kShift));
     s[i] = (mantissa - 1) / (mantissa + 1);
   });
   unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA { squares[i] = s[i] * s[i]; });

@@ -75,3 +75,12 @@ def test_each_tiling_is_within_the_bound_and_keeps_a_row_to_itself(batch, shape,
         alone = everything(grad[only], x1[only], x2, p)
         assert_same_bits(alone[0], distances[only])
         assert_same_bits(alone[1], x1_grad[only])
+
+
+@pytest.mark.parametrize("batch", [(), (20,)])
+@pytest.mark.parametrize("shape", [(5, 40, 16), (5, 40, 3), (2, 2, 3)])
+def test_normal_points_that_differ_by_a_subnormal(batch, shape):
+    grad, x1, x2 = problem(batch, *shape, np.float32)
+    x1[..., 1], x2[..., 1] = 2.0**-120, 2.0**-120 + 2.0**-140
+    distances, x1_grad, _ = everything(grad, x1, x2, 0.9)
+    assert_within_bound("cdist_backward", x1_grad, grad, x1, x2, distances, 0.9)

@@ -6,18 +6,6 @@
 namespace gradkit::GRADKIT_ISA {
 namespace {
 
-template <class T>
-bool any_non_finite(DenseRows<const std::byte> values, int64_t rows, int64_t columns) {
-  Bits<T> found{};
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t column = 0; column < columns; column += kLanes<T>) {
-      const auto x = read<Vec<T>>(values.row(row) + column * kItemBytes<T>);
-      found |= bits_of(x - x);
-    }
-  }
-  return any(found != 0);
-}
-
 // One panel of one batch, and where its sums go.
 template <class T>
 class Unit {
@@ -147,11 +135,11 @@ class BackwardTask : Unit<T> {
       batch.load_points(launch, side, points, coordinates, layout, packed);
       values = dense_rows<const std::byte>(packed);
     }
-    non_finite_[side] =
+    extremes_[side] =
         needs_plain_differences_ &&
-        (layout == Layout::kPointRows ? any_non_finite<T>(values, points.count, coordinates.count)
-                                      : any_non_finite<T>(values, coordinates.count, points.count));
-    tile_.has_non_finite = non_finite_[kRows] || non_finite_[kColumns];
+        (layout == Layout::kPointRows ? any_extreme<T>(values, points.count, coordinates.count)
+                                      : any_extreme<T>(values, coordinates.count, points.count));
+    tile_.has_extremes = extremes_[kRows] || extremes_[kColumns];
   }
 
   DenseRows<const std::byte> pairs(int input, Operand operand, int plane, Range rows,
@@ -221,7 +209,7 @@ class BackwardTask : Unit<T> {
   const TaskTiles& tiles_;
   bool reads_distances_ = true;
   bool needs_plain_differences_ = false;
-  bool non_finite_[2] = {};
+  bool extremes_[2] = {};
   BackwardTile<T> tile_;
   PrefetchQueue ahead_;
 };

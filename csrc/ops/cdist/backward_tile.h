@@ -23,10 +23,24 @@ struct BackwardTile {
   // Rows shorter than a block lie end to end, as do those of `grad` and `distances` then.
   Matrix<T> planes;
   int64_t plane_values;
-  // Whether a difference may be NaN. Known only for terms that need plain differences.
-  bool has_non_finite;
+  // Whether a difference may be NaN or subnormal. Known only for terms that need plain differences.
+  bool has_extremes;
   PrefetchQueue* ahead;
 };
+
+// Looks for values that are not finite, or so small that two can differ by a subnormal.
+template <class T>
+bool any_extreme(DenseRows<const std::byte> values, int64_t rows, int64_t columns) {
+  constexpr T kLeast = Format<T>::kSmallestNormal * T(uint64_t{1} << Format<T>::kFractionBits);
+  Mask<T> ordinary = Vec<T>{} == 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; column += kLanes<T>) {
+      const Vec<T> size = abs(read<Vec<T>>(values.row(row) + column * kItemBytes<T>));
+      ordinary &= ((size >= kLeast) | (size == 0)) & (size <= Format<T>::kLargest);
+    }
+  }
+  return any(~ordinary);
+}
 
 // Turns +0 into -0, so that no difference from this value is -0.
 template <class V>

@@ -3,6 +3,7 @@
 // bit, is that of the other drivers.
 #include "ops/cdist/backward_tile.h"
 #include "ops/cdist/forward_tile.h"
+#include "ops/cdist/terms.h"
 
 namespace gradkit::GRADKIT_ISA {
 namespace {
@@ -57,13 +58,18 @@ class BatchedTask {
     tile.points[kRows] = {reinterpret_cast<const std::byte*>(origin_)};
     tile.points[kColumns] = dense_rows<const std::byte>(differences_);
     tile.ahead = &nothing_ahead_;
+    bool needs_plain_differences = false;
+    with_term(work_.norm,
+              [&]<class Term>(Term) { needs_plain_differences = Term::kNeedsPlainDifferences; });
     const int last_side = work_.sides[kColumns].output == kNotWanted ? kRows : kColumns;
     for (int side = kRows; side <= last_side; ++side) clear(side, work_.sums[side]);
     for (int64_t row = 0; row < count_of(kRows); ++row) {
       load_pairs(kGradInput, kGrad, row, grad);
       load_pairs(kDistanceInput, kDistance, row, distances);
       for (int64_t column = 0; column < count_of(kColumns); ++column) {
-        tile.has_non_finite = subtract(row, column);
+        subtract(row, column);
+        tile.has_extremes = needs_plain_differences &&
+                            any_extreme<T>(tile.points[kColumns], coordinates_, batches_.count);
         tile.grad = {reinterpret_cast<const std::byte*>(grad.at(column))};
         tile.distances = {reinterpret_cast<const std::byte*>(distances.at(column))};
         for (int side = kRows; side <= last_side; ++side) {
@@ -92,19 +98,14 @@ class BatchedTask {
     __builtin_memset(matrix(place).values, 0, values_of(side) * sizeof(T));
   }
 
-  // Returns whether a difference is not finite.
-  bool subtract(int64_t row, int64_t column) const {
+  void subtract(int64_t row, int64_t column) const {
     const Matrix<T> a = point(work_.points[kRows], row), b = point(work_.points[kColumns], column),
                     d = differences_;
-    Bits<T> non_finite{};
     for (int64_t m = 0, coordinates = coordinates_, vectors = vectors_; m < coordinates; ++m) {
       for (int64_t v = 0; v < vectors; ++v) {
-        const Vec<T> difference = as_vectors(b.at(m))[v] - as_vectors(a.at(m))[v];
-        as_vectors(d.at(m))[v] = difference;
-        non_finite |= bits_of(difference - difference);
+        as_vectors(d.at(m))[v] = as_vectors(b.at(m))[v] - as_vectors(a.at(m))[v];
       }
     }
-    return any(non_finite != 0);
   }
 
   // The visitors get a byte offset in the tensor, a block with a column for each batch, and its

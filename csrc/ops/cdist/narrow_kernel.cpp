@@ -147,7 +147,7 @@ void add_pass(const BackwardTile<T>& tile, int64_t row, int64_t first_coordinate
       pass.lane_sums[i / kBlockVectors<T>][i % kBlockVectors<T>] = Vec<T>{};
     });
     const int64_t end = lesser(tile.columns, column + kNarrowRunColumns);
-    const int64_t plain_end = tile.has_non_finite ? 0 : end / kBlock * kBlock;
+    const int64_t plain_end = tile.has_extremes ? 0 : end / kBlock * kBlock;
     while (column < end) {
       if (column < plain_end) column = add_plain(tile, pass, column, plain_end);
       if (column == end) break;

@@ -38,7 +38,7 @@ struct TermDefaults {
   static constexpr int kRowsAtOnce = kCheapRows;
   static constexpr bool kReadsDistance = true;
   static constexpr bool kDividesByDistance = true;
-  // Whether `factors` would mistake a NaN or -0 difference for a number with a sign.
+  // Whether `factors` would misread a difference that is NaN, -0 or subnormal.
   static constexpr bool kNeedsPlainDifferences = false;
   // Whether `factors` also takes arrays, to interleave their long chains of instructions.
   static constexpr bool kInterleaves = false;
@@ -144,7 +144,6 @@ struct ThreeTerm : TermDefaults {
 struct MaxTerm : TermDefaults {
   static constexpr int kWeights = 2;
   static constexpr bool kDividesByDistance = false;
-  static constexpr int kRowsAtOnce = 2;
   static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
@@ -181,12 +180,12 @@ struct AnyTerm : TermDefaults {
   }
   // weights_of(i) gives the weights for d[i]. With half of the power on each side of g, the power
   // may lie far outside the type's range.
-  template <class V, int n, class Weights>
+  template <bool with_subnormals = false, class V, int n, class Weights>
   GRADKIT_INLINE static void factors(const V (&d)[n], const Weights& weights_of, LaneOf<V> p,
                                      Factors<V> (&terms)[n]) {
     Log2<V> logs[n];
     V halves[n];
-    log2_of_magnitudes(d, logs);
+    log2_of_magnitudes<with_subnormals>(d, logs);
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
       logs[i] = {logs[i].whole - weights_of(i)[1], logs[i].fraction - weights_of(i)[2]};
     });
@@ -200,7 +199,7 @@ struct AnyTerm : TermDefaults {
   [[gnu::noinline]] static Factors<V> factors(V d, const V* weights, LaneOf<V> p) {
     const V differences[] = {d};
     Factors<V> terms[1];
-    factors(differences, [&](int) { return weights; }, p, terms);
+    factors<true>(differences, [&](int) { return weights; }, p, terms);
     return terms[0];
   }
 };

@@ -154,9 +154,9 @@ void add_wide_tile(const BackwardTile<T>& tile) {
     const int64_t together = tile.planes.pitch < kBlock ? tile.rows : 1;
     for (int64_t row = 0; row < tile.rows; row += together) {
       const int64_t pairs = together * tile.columns;
-      const bool is_plain = !tile.has_non_finite && !weigh_pairs<Term, false>(tile, row, pairs);
+      const bool is_plain = !tile.has_extremes && !weigh_pairs<Term, false>(tile, row, pairs);
       const bool needs_guard =
-          !is_plain && (weigh_pairs<Term, true>(tile, row, pairs) || tile.has_non_finite);
+          !is_plain && (weigh_pairs<Term, true>(tile, row, pairs) || tile.has_extremes);
       for (int64_t i = 0; i < together; ++i) guarded.of[row + i] = needs_guard;
       guarded.any |= needs_guard;
     }
