@@ -32,7 +32,7 @@ CXX_FILES = $(shell find $(wildcard csrc examples include tests) -name '*.cpp' -
 # Idle OpenMP threads would otherwise spin on the cores that the other test processes need.
 PYTEST := PATH="$(CURDIR)/$(FULL)/bin:$$PATH" OMP_WAIT_POLICY=passive $(FULL)/bin/python -m pytest
 
-.PHONY: help demo test test-slow bench gpu lint format check-package wheel environment clean
+.PHONY: help demo test test-slow bench gpu lint format check-package check-release wheel environment clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' $(MAKEFILE_LIST) | \
@@ -76,6 +76,8 @@ format: $(FULL)/.requirements ## Rewrite the sources in the project's style
 
 check-package: $(SMALL)/.requirements ## Install from the sdist and from git, as a user would
 	@$(TOOLS) python scripts/check_package.py
+
+check-release: check-package check-clang check-races test-slow ## Run the checks that CI leaves out
 
 wheel: $(WHEEL)/.built ## Build a wheel for this machine in build/wheel
 

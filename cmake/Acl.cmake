@@ -13,7 +13,8 @@ target_link_libraries(gradkit_acl PRIVATE gradkit_core)
 target_compile_options(gradkit_acl PRIVATE $<$<CONFIG:Release>:-O2>)
 # The streams' threads run the library's code, so dlclose must not unmap it.
 target_link_options(gradkit_acl PRIVATE "LINKER:--version-script=${acl_exports}" LINKER:-z,nodelete)
-set_target_properties(gradkit_acl PROPERTIES EXPORT_NAME gradkit LINK_DEPENDS "${acl_exports}")
+set_target_properties(gradkit_acl PROPERTIES EXPORT_NAME gradkit LINK_DEPENDS "${acl_exports}"
+                                             UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 file(STRINGS src/gradkit/__init__.py version_line REGEX "^__version__")
 string(REGEX MATCH "[0-9]+(\\.[0-9]+)*" package_version "${version_line}")

@@ -29,6 +29,14 @@ if(GRADKIT_EMULATE_AVX512)
 endif()
 
 add_library(gradkit_core STATIC ${plan_sources})
+# Parsing the standard headers is most of a plan's build, so each folder is compiled as one file.
+set_target_properties(gradkit_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS plan_sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME group)
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+endforeach()
+target_compile_options(gradkit_core PUBLIC ${GRADKIT_FLAGS_host})
 target_link_libraries(gradkit_core PUBLIC gradkit_flags Threads::Threads PRIVATE OpenMP::OpenMP_CXX)
 
 foreach(isa IN LISTS GRADKIT_ISAS)

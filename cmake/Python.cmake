@@ -9,3 +9,15 @@ file(GLOB python_sources CONFIGURE_DEPENDS csrc/python/*.cpp)
 nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN gradkit ${python_sources})
 target_link_libraries(_native PRIVATE gradkit_core Python::NumPy)
 install(TARGETS _native LIBRARY DESTINATION gradkit)
+
+# The extension holds code of nanobind and of its hash map, whose licences must travel with it.
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import importlib.metadata as m
+print(*(file.read_text() for file in m.files('nanobind') if file.name == 'LICENSE'))"
+  OUTPUT_VARIABLE nanobind_licence COMMAND_ERROR_IS_FATAL ANY)
+file(READ "${NB_DIR}/ext/robin_map/include/tsl/robin_map.h" robin_map_header)
+string(FIND "${robin_map_header}" "*/" licence_end)
+string(SUBSTRING "${robin_map_header}" 0 ${licence_end} robin_map_licence)
+file(WRITE "${PROJECT_BINARY_DIR}/THIRD_PARTY_LICENSES"
+     "nanobind\n\n${nanobind_licence}\nrobin_map\n\n${robin_map_licence}*/\n")
+install(FILES "${PROJECT_BINARY_DIR}/THIRD_PARTY_LICENSES" DESTINATION gradkit)

@@ -23,6 +23,7 @@ DISTRIBUTIONS = {"gradkit", "ml_dtypes", "numpy"}
 
 # With the files of src/ and include/, these are all that a wheel holds.
 BUILT_FILES = (
+    "gradkit/THIRD_PARTY_LICENSES",
     "gradkit/_native.*.so",
     "gradkit/lib/libgradkit_acl.so",
     "gradkit/lib/cmake/gradkit/*.cmake",

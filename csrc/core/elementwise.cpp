@@ -21,8 +21,6 @@ constexpr int64_t kCrossedColumnBytes = 1024;
 constexpr int64_t kCrossedRowBytes = 256;
 // Far enough to cover the wait for memory, near enough to stay in the L1 cache until it is used.
 constexpr int64_t kPrefetchBytes = 1024;
-// A smaller result is better left in the cache for whatever reads it next.
-constexpr int64_t kStreamingBytes = 8 << 20;
 
 template <class Predicate>
 bool all_operands(int first, int last, const Predicate& holds) {
@@ -97,7 +95,8 @@ Streaming choose_streaming(const ElementwiseShape& shape, const Tiling& tiling) 
                                           [&](int i) { return axis.strides[i] == bytes; });
   };
   const int64_t bytes = shape.planes * shape.rows.size * shape.columns.size * item * shape.outputs;
-  if (bytes < kStreamingBytes || !outputs_step(shape.columns, item)) return Streaming::kOff;
+  // A smaller result is better left in the cache for whatever reads it next.
+  if (bytes < tiling.cache_bytes || !outputs_step(shape.columns, item)) return Streaming::kOff;
   if (tiling.block_columns == shape.columns.size) {
     if (shape.outputs_adjoin && outputs_step(shape.rows, 2 * row_bytes))
       return Streaming::kTogether;
@@ -148,12 +147,13 @@ Axis remove_rows(Nest& nest, const Axis& columns, int operands) {
 
 }  // namespace
 
-Tiling choose_tiling(const ElementwiseShape& shape, int threads) {
+Tiling choose_tiling(const ElementwiseShape& shape, int threads, int64_t cache_bytes) {
   Tiling tiling{};
   tiling.dtype = shape.dtype;
   tiling.rows = shape.rows;
   tiling.columns = shape.columns;
   tiling.threads = threads;
+  tiling.cache_bytes = cache_bytes;
   choose_blocks(shape, tiling);
   choose_tiles(shape, tiling);
   tiling.streaming = choose_streaming(shape, tiling);
@@ -164,14 +164,16 @@ Tiling choose_tiling(const ElementwiseShape& shape, int threads) {
   return tiling;
 }
 
-void split_elementwise(ElementwiseLoop& loop, DType dtype, int inputs, int outputs, int threads) {
+void split_elementwise(ElementwiseLoop& loop, DType dtype, int inputs, int outputs, int threads,
+                       int64_t cache_bytes) {
   const int64_t item = item_size(dtype);
   loop.planes.sort_by(inputs + outputs - 1);
   const Axis columns = remove_columns(loop, inputs, item);
   const Axis rows = remove_rows(loop.planes, columns, inputs + outputs);
   const bool outputs_adjoin = outputs == 2 && adjoin(loop.sources + inputs, columns.size * item);
-  loop.tiling = choose_tiling(
-      {dtype, inputs, outputs, rows, columns, loop.planes.count(), outputs_adjoin}, threads);
+  loop.tiling =
+      choose_tiling({dtype, inputs, outputs, rows, columns, loop.planes.count(), outputs_adjoin},
+                    threads, cache_bytes);
   const int64_t task_values = loop.tiling.task_rows * loop.tiling.task_columns;
   const bool whole_planes = loop.tiling.task_columns == columns.size;
   loop.task_planes =
@@ -183,7 +185,8 @@ Streaming streaming_for(const Tiling& tiling, const Launch& launch) {
   const std::byte* out = launch.outputs[0];
   // Lines that the call has just read, or that the system has just cleared, are in the cache.
   const bool in_place = std::count(launch.inputs, launch.inputs + kMaxInputs, out) > 0;
-  return in_place || is_untouched(out + kStreamingBytes / 4) ? Streaming::kOff : tiling.streaming;
+  return in_place || is_untouched(out + tiling.cache_bytes / 4) ? Streaming::kOff
+                                                                : tiling.streaming;
 }
 
 }  // namespace gradkit

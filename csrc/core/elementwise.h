@@ -30,6 +30,7 @@ struct Tiling {
   // How far ahead of its loads each input is prefetched.
   Offsets prefetch_bytes;
   Streaming streaming;
+  int64_t cache_bytes;
   int64_t block_rows;
   int64_t block_columns;
   int64_t task_rows;
@@ -56,7 +57,7 @@ struct ElementwiseShape {
   bool outputs_adjoin;
 };
 
-Tiling choose_tiling(const ElementwiseShape& shape, int threads);
+Tiling choose_tiling(const ElementwiseShape& shape, int threads, int64_t cache_bytes);
 
 // The tiling's way of streaming, unless this launch would gain nothing from it.
 Streaming streaming_for(const Tiling& tiling, const Launch& launch);
@@ -79,6 +80,7 @@ struct ElementwiseLoop {
 
 // Takes the tiling's two axes out of loop.planes, which arrives holding every axis, and fills in
 // the split. loop.sources must be set.
-void split_elementwise(ElementwiseLoop& loop, DType dtype, int inputs, int outputs, int threads);
+void split_elementwise(ElementwiseLoop& loop, DType dtype, int inputs, int outputs, int threads,
+                       int64_t cache_bytes);
 
 }  // namespace gradkit

@@ -30,6 +30,9 @@ struct Call {
   Dims integers;
   double real = 0;
   int threads = 1;
+  // About how much data stays in the cache from one call to the next. Larger calls prefetch more,
+  // and write past the cache.
+  int64_t cache_bytes = 8 << 20;
 };
 
 struct ResultShapes {

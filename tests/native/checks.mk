@@ -1,24 +1,28 @@
 # The checks of the C++ code. They run on x86-64 Linux with AVX2, and need the Debian packages that
-# .ci/run lists. Each configuration has a folder, build/check-NAME.
+# docs/development.md lists. Each configuration has a folder, build/check-NAME.
 
 # These two repeat the wheel's flags at the wheel's depth, so ccache gives the objects that ship.
-# Here and below, -Og and -O0 halve the time that the kernels take to compile.
+# Here and below, less optimisation is only there to shorten the build.
 FLAGS_gcc :=
-FLAGS_emulated := -DGRADKIT_EMULATE_AVX512=ON -DGRADKIT_FLAGS_avx512=-Og
+FLAGS_emulated := -DGRADKIT_EMULATE_AVX512=ON -DGRADKIT_FLAGS_avx512=-O1
 
-# These two optimise only the kernels that they run.
+# These two optimise only the kernels.
 FLAGS_arm := -DCMAKE_CXX_FLAGS_RELEASE= -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DGRADKIT_ISAS=neon
 FLAGS_clang := -DCMAKE_CXX_FLAGS_RELEASE= -DCMAKE_CXX_COMPILER=clang++ \
-  -DGRADKIT_FLAGS_generic=-O0 -DGRADKIT_FLAGS_avx512=-O0
+  -DGRADKIT_FLAGS_avx512=-O0
 
-sanitized = -DGRADKIT_ISAS=avx2 -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-Og -g1 $(1)"
 MEMORY_SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
   --param=asan-instrumentation-with-call-threshold=0
 # Tracking the scope of every inlined temporary in the kernels would slow their build.
-FLAGS_asan := $(call sanitized,$(MEMORY_SANITIZERS)) \
+FLAGS_asan := -DGRADKIT_ISAS=avx2 -DCMAKE_BUILD_TYPE=None \
+  -DCMAKE_CXX_FLAGS="-Og -g1 $(MEMORY_SANITIZERS)" \
   -DGRADKIT_FLAGS_avx2=-fno-sanitize-address-use-after-scope
-FLAGS_tsan := $(call sanitized,-fsanitize=thread)
+
+# The first links the kernels that ship, uninstrumented. The second instruments them too.
+FLAGS_tsan := -DGRADKIT_ISAS=avx2 -DGRADKIT_FLAGS_host="-Og;-g1;-fsanitize=thread" \
+  -DCMAKE_EXE_LINKER_FLAGS=-fsanitize=thread -DCMAKE_SHARED_LINKER_FLAGS=-fsanitize=thread
+FLAGS_races := $(FLAGS_tsan) -DGRADKIT_FLAGS_avx2="-Og;-g1;-fsanitize=thread"
 
 TARGETS_clang := gradkit_acl
 TARGETS_asan := gradkit_acl_tests
@@ -27,7 +31,7 @@ TARGETS_tsan := gradkit_acl_tests
 RUNNER_arm := qemu-aarch64 -L /usr/aarch64-linux-gnu
 REAL_AVX512 := $(shell grep -qsw avx512vl /proc/cpuinfo && echo same-gcc-avx512)
 
-.PHONY: check-isas check-clang sanitize FORCE
+.PHONY: check-isas check-clang check-races sanitize FORCE
 .PRECIOUS: build/check-%/build.ninja build/check-%/tests/native/kernel_hashes build/check-%.hashes
 .SECONDEXPANSION:
 
@@ -35,13 +39,15 @@ check-isas: same-arm-neon same-emulated-avx512 same-gcc-avx2 same-gcc-generic $(
 check-isas: ## Compare the bits of generic, AVX2, AVX-512 and NEON
 	@$(TOOLS) python scripts/check_weak_symbols.py build/check-gcc build/check-arm
 
-check-clang: same-clang-avx2 ## Build with Clang, and compare its bits with GCC's
+check-clang: same-clang-avx2 same-clang-generic ## Build with Clang, and compare its bits with GCC's
 	@$(TOOLS) python scripts/check_weak_symbols.py build/check-clang
 
 # The property tests call from one thread, so ThreadSanitizer would spend long on them for little.
 sanitize: same-asan-avx2 same-tsan-avx2 ## Run the C++ tests under ASan, UBSan and TSan
 	@$(TOOLS) $(CTEST) --test-dir build/check-asan
 	@$(TOOLS) $(CTEST) --test-dir build/check-tsan --exclude-regex acl.property
+
+check-races: same-races-avx2 ## Run the kernels' own threads under TSan
 
 CTEST := OMP_WAIT_POLICY=passive ctest --parallel 2 --output-on-failure --no-tests=error
 
@@ -50,7 +56,7 @@ build/check-%/build.ninja: tests/native/checks.mk | $(SMALL)/.requirements
 	  -DGRADKIT_NATIVE_TESTS=ON $(FLAGS_$*) > /dev/null
 
 build/check-%/tests/native/kernel_hashes: build/check-%/build.ninja FORCE
-	@$(TOOLS) ninja --quiet -C build/check-$* kernel_hashes $(TARGETS_$*)
+	@$(TOOLS) MAKEFLAGS= ninja --quiet -j $$(nproc) -C build/check-$* kernel_hashes $(TARGETS_$*)
 
 # build/check-NAME-ISA.hashes has a line for each case.
 configuration = $(firstword $(subst -, ,$*))

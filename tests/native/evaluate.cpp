@@ -32,6 +32,8 @@ std::vector<Values> evaluate(const Operator& op, const Case& test, Random* rando
   call.integers = test.integers;
   call.real = test.real;
   call.threads = random ? random->pick({1, 2, 3, 4, 7}) : 1;
+  // A tiny cache sends small cases down the paths of large ones.
+  if (random && random->one_in(2)) call.cache_bytes = random->pick({1, 4096});
   Launch launch;
 
   std::deque<Placed> inputs, outputs;

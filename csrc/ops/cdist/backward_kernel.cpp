@@ -86,7 +86,7 @@ class BackwardTask : Unit<T> {
     for (TileIndex index = tiles_.first(); tiles_.holds(index) && !worker_.should_stop();
          index = tiles_.after(index)) {
       const Range rows = points_of(index, kRows), columns = points_of(index, kColumns);
-      for (int side : {kRows, kColumns}) {
+      for (int side : kSides) {
         if (brings_new_points(index, side)) load_points(side, points_of(index, side));
       }
       tile_.rows = rows.count;
@@ -171,7 +171,7 @@ class BackwardTask : Unit<T> {
     ahead_.clear();
     const TileIndex next = tiles_.after(index);
     if (!tiles_.holds(next)) return;
-    for (int side : {kRows, kColumns}) {
+    for (int side : kSides) {
       const PointSet& set = work.sides[side];
       if (is_wanted(side) && completes(next, side) && work.sides[1 - side].tasks.pieces() == 1) {
         batch.prefetch_points(ahead_, launch.outputs[set.output], side, kGradient,
@@ -236,7 +236,7 @@ void run_backward(const BackwardWork& work, const Launch& launch) {
           const TaskTiles tiles(work, task % per_unit);
           BackwardTask<T>(Unit<T>(work, launch, wave.first + task / per_unit), worker, tiles).run();
         });
-    for (int side : {kRows, kColumns}) {
+    for (int side : kSides) {
       const int64_t parts = per_unit > 0 ? work.sides[1 - side].tasks.pieces() : 0;
       if (work.sides[side].output == kNotWanted || parts == 1) continue;
       for_each_gradient_tile<T>(

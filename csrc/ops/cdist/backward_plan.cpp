@@ -103,7 +103,7 @@ class BackwardPlan final : public PairPlan {
     const auto& [rows, columns] = work_.sides;
     work_.planes =
         reserve_per_thread(work_, rows.tiles.size * pitch_for(columns.tiles.size), kPairPlanes);
-    for (int side : {kRows, kColumns}) {
+    for (int side : kSides) {
       const PointSet &set = work_.sides[side], &other = work_.sides[1 - side];
       const int64_t values = work_.tile_values[side];
       work_.points[side] = reserve_per_thread(work_, values);

@@ -26,7 +26,7 @@ class BatchedPlan final : public PairPlan {
         rows.batches.count(),
         round_up(std::clamp(std::min(fitting, share), kBlock, kMostTileBatches), kBlock)};
     const int64_t pitch = pitch_for(work_.tiles.size);
-    for (int side : {kRows, kColumns}) {
+    for (int side : kSides) {
       const int64_t values = work_.sides[side].points.count() * coordinates * pitch;
       work_.points[side] = reserve_per_thread(work_, values);
       if (work_.sides[side].output != kNotWanted)

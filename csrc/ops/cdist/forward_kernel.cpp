@@ -114,7 +114,7 @@ class ForwardTask {
     const TileIndex next = tile_.last_panel ? tiles_.after(index_) : index_;
     const int64_t panel = tile_.last_panel ? 0 : tile_.panel + 1;
     if (!tiles_.holds(next)) return;
-    for (int side : {kRows, kColumns}) {
+    for (int side : kSides) {
       if (is_packed(side, next, panel)) continue;
       batch_.prefetch_points(ahead_, input_of(side), side, kPoint, points_of(next, side),
                              work_.panels[panel]);

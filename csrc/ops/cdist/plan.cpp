@@ -65,7 +65,7 @@ Problem describe(const Call& call, int x1_input, const TensorMeta& distances,
   problem.p = problem.dtype == DType::kFloat64 ? call.real : static_cast<float>(call.real);
   problem.norm = norm_of(problem.p);
   problem.panels.count = size_at(point_sets[0], 1);
-  for (int side : {kRows, kColumns}) {
+  for (int side : kSides) {
     const TensorMeta& points = point_sets[side];
     const TensorMeta* gradient =
         grad && call.outputs[side].present() ? &call.outputs[side] : nullptr;

@@ -16,6 +16,7 @@ enum class Norm { kZero, kHalf, kOne, kOneAndHalf, kTwo, kThree, kInfinity, kOth
 enum Operand { kPoint, kGradient, kGrad, kDistance };
 
 enum Side { kRows, kColumns };
+inline constexpr Side kSides[] = {kRows, kColumns};
 
 inline constexpr int kNotWanted = -1;
 
@@ -31,8 +32,8 @@ inline constexpr int64_t kPassLength = 8 * kRunLength;
 inline constexpr int64_t kFewRows = 8;
 
 struct Range {
-  int64_t first = 0;
-  int64_t count = 0;
+  int64_t first;
+  int64_t count;
 
   GRADKIT_INLINE int64_t end() const { return first + count; }
 };

@@ -89,11 +89,12 @@ class AddPlan final : public GroupedPlan<GroupedAddWork> {
       loop.planes.append({x.shape[0], {{from.group, work_.bias.group, to.group}}});
       loop.planes.append({x.shape[1], {{from.row, 0, to.row}}});
       loop.planes.append({width, {{from.column, work_.bias.column, to.column}}});
-      split_elementwise(loop, x.dtype, 2, 1, threads);
+      split_elementwise(loop, x.dtype, 2, 1, threads, call.cache_bytes);
     } else {
       const Axis rows{work_.grouping.rows, {{from.row, width * item, to.row}}};
       const Axis columns{width, {{from.column, item, to.column}}};
-      loop.tiling = choose_tiling({x.dtype, 2, 1, rows, columns, 1, false}, threads);
+      loop.tiling =
+          choose_tiling({x.dtype, 2, 1, rows, columns, 1, false}, threads, call.cache_bytes);
       work_.bias_tiles = reserve_scratch({loop.tiling.threads, loop.tiling.tile_bytes});
     }
     loop.scratch = reserve_scratch({loop.tiling.threads, loop.tiling.thread_bytes});

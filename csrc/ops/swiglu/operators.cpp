@@ -75,7 +75,8 @@ class SwigluPlan final : public Plan {
     if (empty_) return;
     const int outputs = work_.backward ? 2 : 1;
     split_elementwise(loop, call.inputs[0].dtype, operands - outputs, outputs,
-                      threads_for(loop.planes.count(), kValuesPerThread, call.threads));
+                      threads_for(loop.planes.count(), kValuesPerThread, call.threads),
+                      call.cache_bytes);
     loop.scratch = reserve_scratch({loop.tiling.threads, loop.tiling.thread_bytes});
   }
 

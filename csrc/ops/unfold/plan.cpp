@@ -18,10 +18,10 @@ constexpr int64_t kLeastTasksPerThread = 4;
 // Smaller tiles are mostly overhead, even where they would give more threads something to do.
 constexpr int64_t kLeastTileOutputs = 64;
 
-// Bytes read and written. Below the first, a call is likely to find its terms in the cache. Above
-// the second, its result would not stay there for the caller.
-constexpr double kLookaheadBytes = 1 << 21;
-constexpr double kStreamingBytes = 1 << 24;
+// Bytes read and written, over Call::cache_bytes. Below the first, a call is likely to find its
+// terms in the cache. Above the second, its result would not stay there for the caller.
+constexpr double kLookaheadCaches = 0.25;
+constexpr double kStreamingCaches = 2;
 // What a core reads while it waits for memory, several times over.
 constexpr int64_t kPrefetchBytes = 4096;
 // Half of a small L2 cache.
@@ -85,8 +85,9 @@ class GradientPlan final : public Plan {
     const double item = static_cast<double>(item_size(work_.dtype));
     const double bytes = std::min(values * item, static_cast<double>(grad.last - grad.first) +
                                                      static_cast<double>(outputs) * item);
-    work_.streams = bytes > kStreamingBytes;
-    if (bytes > kLookaheadBytes) work_.fetch = choose_fetch(work_);
+    const double caches = bytes / static_cast<double>(call.cache_bytes);
+    work_.streams = caches > kStreamingCaches;
+    if (caches > kLookaheadCaches) work_.fetch = choose_fetch(work_);
     if (work_.path == Path::kLongWindowsDirect) {
       work_.prefetch_bytes = direct_prefetch_bytes(work_);
       return;

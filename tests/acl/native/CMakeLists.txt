@@ -5,7 +5,7 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
 
 add_executable(gradkit_acl_tests ${sources})
 target_link_libraries(gradkit_acl_tests PRIVATE gradkit_acl gradkit_flags Threads::Threads)
-target_compile_options(gradkit_acl_tests PRIVATE -O0)
+target_compile_options(gradkit_acl_tests PRIVATE ${GRADKIT_FLAGS_host} -O0)
 set_target_properties(gradkit_acl_tests PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
 foreach(source IN LISTS sources)
