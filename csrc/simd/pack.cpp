@@ -25,6 +25,18 @@ struct Grid {
 using Source = Grid<const std::byte>;
 using Target = Grid<std::byte>;
 
+// The CPU's prefetcher cannot follow rows this short if they lie far apart.
+constexpr int64_t kShortRowBytes = 512;
+constexpr int64_t kRowsAhead = 24;
+
+// Into L2: rows a power of two apart would crowd one another out of L1.
+GRADKIT_INLINE void prefetch_rows(Source from, int64_t first, int64_t last, int64_t row_bytes) {
+  for (int64_t row = first; row < last; ++row) {
+    for (int64_t byte = 0; byte < row_bytes; byte += kLineBytes)
+      prefetch_to_l2(from.at(row, 0) + byte);
+  }
+}
+
 // Copies between storage types that share a compute type.
 template <class From, class To>
 class Copier {
@@ -166,7 +178,12 @@ class Copier {
   // Reads `group` items from each of a vector's worth of rows, and writes `kept` whole vectors.
   template <int group, int kept = group>
   static void split_rows(Source from, Target to, int64_t rows, int64_t columns) {
+    const int64_t row_bytes = columns * kFromBytes;
+    const bool scattered =
+        row_bytes <= kShortRowBytes && magnitude(from.row_stride) >= 2 * kShortRowBytes;
     cover(rows, kWidth, [&](int64_t row) GRADKIT_INLINE_LAMBDA {
+      if (scattered)
+        prefetch_rows(from, row + kRowsAhead, lesser(rows, row + kRowsAhead + kWidth), row_bytes);
       cover(columns, kept, [&](int64_t column) GRADKIT_INLINE_LAMBDA {
         const std::byte* source = from.data + row * from.row_stride + column * kFromBytes;
         std::byte* target = to.data + row * kToBytes + column * to.column_stride;

@@ -36,7 +36,7 @@ class PrefetchQueue {
       const uintptr_t row_end = region.row + region.row_bytes;
       uintptr_t line = (region.row + region.done) / kLineBytes * kLineBytes;
       for (; line < row_end && left > 0; line += kLineBytes, --left) {
-        __builtin_prefetch(reinterpret_cast<const void*>(line), 0, kIntoL2);
+        prefetch_to_l2(reinterpret_cast<const void*>(line));
       }
       region.done = static_cast<int64_t>(line - region.row);
       if (line < row_end) return;
@@ -48,7 +48,6 @@ class PrefetchQueue {
 
  private:
   static constexpr int kMaxRegions = 6;
-  static constexpr int kIntoL2 = 2;
 
   struct Region {
     uintptr_t row;

@@ -38,5 +38,6 @@ GRADKIT_INLINE V clamp(V x, LaneOf<V> low, LaneOf<V> high) {
 }
 
 GRADKIT_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+GRADKIT_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 }  // namespace gradkit::GRADKIT_ISA

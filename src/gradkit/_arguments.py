@@ -66,6 +66,8 @@ def window(function: str, dim: Any, size: Any, step: Any) -> tuple[int, int, int
 
 def grouping(function: str, group_idx_type: Any, padded: Any) -> tuple[int, int]:
     """The grouped operators' integer attributes."""
+    if padded is False and type(group_idx_type) is str and group_idx_type == "ends":
+        return 0, 0
     if not isinstance(group_idx_type, str):
         raise wrong_kind(function, "group_idx_type", group_idx_type, "'ends' or 'counts'")
     if group_idx_type not in ("ends", "counts"):

@@ -112,3 +112,13 @@ def test_a_bad_option_is_one_line(arguments, message, capsys):
     assert main(["bench", *arguments]) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_the_aclnn_rows_run_through_c_and_python(tmp_path):
+    path = tmp_path / "results.json"
+    assert main([*QUICK, "--suite", "aclnn", "--peers", "none", "--json", str(path)]) == 0
+    results = json.loads(path.read_text())["results"]
+    assert len(results) == 4
+    for result in results:
+        assert result["measured"]["value"] > 0
+        assert "gradkit.aclnn" in result["measured"]["detail"]

@@ -8,7 +8,7 @@ import pytest
 import gradkit
 from gradkit._frameworks import call
 from gradkit._native import operators
-from support import assert_same_bits, assert_within_bound
+from support import assert_same_bits, assert_within_bound, normal
 
 ORDERS = [0, 0.5, 1, 1.5, 1.7, 2, 3, math.inf]
 
@@ -36,7 +36,9 @@ def problem(batch, rows, columns, width, dtype):
 
 @pytest.mark.parametrize("p", ORDERS)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
-@pytest.mark.parametrize("shape", [(1, 1, 130), (2, 3, 33), (8, 8, 3), (31, 2, 1), (1, 31, 5)])
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 130), (1, 1, 97), (2, 3, 33), (8, 8, 3), (31, 2, 1), (1, 31, 5)]
+)
 def test_many_tiny_batches_have_the_bits_of_each_alone(shape, dtype, p):
     grad, x1, x2 = problem((3, 7), *shape, dtype)
     x2[1, 1, 0, 0] = math.nan
@@ -84,3 +86,24 @@ def test_normal_points_that_differ_by_a_subnormal(batch, shape):
     x1[..., 1], x2[..., 1] = 2.0**-120, 2.0**-120 + 2.0**-140
     distances, x1_grad, _ = everything(grad, x1, x2, 0.9)
     assert_within_bound("cdist_backward", x1_grad, grad, x1, x2, distances, 0.9)
+
+
+@pytest.mark.parametrize("width", [16, 24, 48])
+@pytest.mark.parametrize("misalignment", [0, 4, 32])
+def test_a_gradient_too_large_for_the_cache_has_the_bits_of_its_parts(width, misalignment):
+    rows = (9 << 20) // (4 * width) + 3
+    grad, x1, x2 = (
+        normal((rows, 2), np.float32),
+        *(normal((count, width), np.float32) for count in (rows, 2)),
+    )
+    distances = gradkit.cdist(x1, x2)
+    memory = np.full(x1.nbytes + 256, 0xFF, np.uint8)
+    start = 64 + -memory.ctypes.data % 64 + misalignment
+    out = memory[start : start + x1.nbytes].view(np.float32).reshape(x1.shape)
+    gradkit.cdist_backward(grad, x1, x2, distances, out=out)
+    for part in (np.s_[: rows // 2], np.s_[rows // 2 :]):
+        assert_same_bits(
+            out[part], gradkit.cdist_backward(grad[part], x1[part], x2, distances[part])
+        )
+    out.view(np.uint8)[...] = 0xFF
+    assert (memory == 0xFF).all()

@@ -101,6 +101,7 @@ class BackwardTask : Unit<T> {
       if (is_wanted(kRows) && !rows_are_final) keep_sums(kRows, index);
       if (is_wanted(kColumns)) keep_sums(kColumns, index);
     }
+    if (work.large_gradient) finish_streaming();
   }
 
  private:
@@ -157,11 +158,19 @@ class BackwardTask : Unit<T> {
   bool place_sums(Range rows) {
     if (is_wanted(kColumns))
       __builtin_memset(tile_.column_sums.values, 0, work.tile_values[kColumns] * sizeof(T));
+    tile_.streams_row_sums = false;
     if (!is_wanted(kRows)) return false;
     if (can_work_in_place() && work.sides[kColumns].tiles.pieces() == 1) {
       tile_.row_sums = batch.template points_in_place<T>(launch.outputs[work.sides[kRows].output],
                                                          kRows, kGradient, rows, coordinates);
-      if (tile_.row_sums.data) return true;
+      if (tile_.row_sums.data) {
+        const auto address = reinterpret_cast<uintptr_t>(tile_.row_sums.data);
+        tile_.streams_row_sums = work.large_gradient && (address | tile_.row_sums.row_stride |
+                                                         coordinates.count * kItemBytes<T>) %
+                                                                kLineBytes ==
+                                                            0;
+        return true;
+      }
     }
     tile_.row_sums = dense_rows<std::byte>(this->tile_at(kRows, buffer(work.sums[kRows])));
     return false;
@@ -173,7 +182,9 @@ class BackwardTask : Unit<T> {
     if (!tiles_.holds(next)) return;
     for (int side : kSides) {
       const PointSet& set = work.sides[side];
-      if (is_wanted(side) && completes(next, side) && work.sides[1 - side].tasks.pieces() == 1) {
+      const bool streams = side == kRows && tile_.streams_row_sums;
+      if (is_wanted(side) && !streams && completes(next, side) &&
+          work.sides[1 - side].tasks.pieces() == 1) {
         batch.prefetch_points(ahead_, launch.outputs[set.output], side, kGradient,
                               points_of(next, side), coordinates);
       }

@@ -17,13 +17,15 @@ constexpr int64_t kTasksPerThreadForBoth = 4;
 
 class BackwardPlan final : public PairPlan {
  public:
-  explicit BackwardPlan(const Problem& problem)
+  BackwardPlan(const Problem& problem, int64_t cache_bytes)
       : both_(problem.sides[kColumns].output != kNotWanted),
-        work_{problem, {}, {}, {}, {}, {}, {}, {}, {}} {
+        work_{problem, {}, {}, {}, {}, {}, {}, {}, {}, {}} {
     auto& [rows, columns] = work_.sides;
     work_.narrow = work_.panels.count <= kNarrowCoordinates && !has_few_points(work_);
     // Less than a run of x2's points would leave lanes idle, so x1's points take the lanes.
     if (work_.narrow && columns.points.count() < kRunLength) std::swap(rows, columns);
+    work_.large_gradient =
+        1.0 * rows.points.count() * work_.panels.count * item_size(work_.dtype) > 1.0 * cache_bytes;
     choose_tiles();
     choose_tasks();
     reserve_buffers();
@@ -130,8 +132,9 @@ class BackwardPlan final : public PairPlan {
 std::unique_ptr<Plan> plan_for_given_distances(const Call& call) {
   const Problem problem =
       describe(call, kX1Input, call.inputs[kDistanceInput], &call.inputs[kGradInput]);
-  if (problem.norm != Norm::kZero && suits_batched(problem)) return plan_batched(problem, true);
-  return std::make_unique<BackwardPlan>(problem);
+  if (problem.norm != Norm::kZero && suits_batched(problem, true))
+    return plan_batched(problem, true);
+  return std::make_unique<BackwardPlan>(problem, call.cache_bytes);
 }
 
 // At p = infinity a term needs the pair's exact maximum, which a 16-bit distance has lost. This

@@ -17,6 +17,8 @@ struct BackwardTile {
   DenseRows<const std::byte> points[2];
   // Laid out like the points, and null if not wanted. The rows' are set, and the columns' added to.
   DenseRows<std::byte> row_sums;
+  // Whether those are whole lines, to be written past the cache.
+  bool streams_row_sums;
   Matrix<T> column_sums;
   DenseRows<const std::byte> grad, distances;
   // kPairPlanes matrices of a value for each pair. The last two may be `grad` and `distances`.

@@ -8,6 +8,12 @@ namespace {
 // Up to this many pairs times (coordinates + kPairOverhead), transposing a batch costs less than
 // setting up a tile for it.
 constexpr int64_t kMostBatchWork = 2048;
+// Wider points fill a tile's lanes, so transposing them has to cost less than this as well. A
+// coordinate costs 1 for each pair and kPointCost for each point. The forward's tiles transpose
+// too.
+constexpr int64_t kMostBackwardWork = 900;
+constexpr int64_t kMostForwardWork = 3600;
+constexpr int64_t kPointCost = 3;
 
 // The points of a tile of batches, which stay in the L2 cache with their sums.
 constexpr int64_t kTileValues = 16 << 10;
@@ -45,11 +51,15 @@ class BatchedPlan final : public PairPlan {
 
 }  // namespace
 
-bool suits_batched(const Problem& problem) {
+bool suits_batched(const Problem& problem, bool backward) {
   const auto& [rows, columns] = problem.sides;
   const int64_t coordinates = problem.panels.count;
   if (!has_few_points(problem) || coordinates == 0 || coordinates > kPassLength) return false;
   const int64_t pairs = rows.points.count() * columns.points.count();
+  const int64_t points = rows.points.count() + columns.points.count();
+  if (coordinates > kNarrowCoordinates && coordinates * (pairs + kPointCost * points) >
+                                              (backward ? kMostBackwardWork : kMostForwardWork))
+    return false;
   return rows.batches.count() >= kBlock && pairs > 0 &&
          pairs * (coordinates + kPairOverhead) <= kMostBatchWork;
 }

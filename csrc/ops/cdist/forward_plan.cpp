@@ -66,7 +66,7 @@ class ForwardPlan final : public PairPlan {
 
 std::unique_ptr<Plan> plan_forward(const Call& call) {
   const Problem problem = describe(call, 0, call.outputs[0], nullptr);
-  if (suits_batched(problem)) return plan_batched(problem, false);
+  if (suits_batched(problem, false)) return plan_batched(problem, false);
   return std::make_unique<ForwardPlan>(problem);
 }
 

@@ -27,7 +27,7 @@ inline bool has_few_points(const Problem& problem) {
 }
 
 // Whether the batches are so many and so small that they should take the lanes.
-bool suits_batched(const Problem& problem);
+bool suits_batched(const Problem& problem, bool backward);
 std::unique_ptr<Plan> plan_batched(const Problem& problem, bool backward);
 
 // What the plans share.

@@ -94,8 +94,11 @@ template <class Term, bool guarded, bool both, int rows, int vectors, class T>
     if (j == columns) break;
   }
   const DenseRows<std::byte> results = tile.row_sums;
+  const bool streams = vectors * kVectorBytes >= kLineBytes && tile.streams_row_sums;
   unroll<kCount>([&](auto i) GRADKIT_INLINE_LAMBDA {
-    write(results.row(row + i / vectors) + offset + i % vectors * kVectorBytes, 0 - sums[i]);
+    std::byte* place = results.row(row + i / vectors) + offset + i % vectors * kVectorBytes;
+    streams ? write_streaming(place, bit_cast<Bits<float>>(0 - sums[i]))
+            : write(place, 0 - sums[i]);
   });
 }
 

@@ -114,6 +114,8 @@ inline constexpr int64_t kMaxTileRows = 256;
 
 struct BackwardWork : Problem {
   bool narrow;
+  // Whether one batch of the rows' gradient is too large to stay in the cache.
+  bool large_gradient;
   // A unit is one panel of one batch. The units of a wave share the buffer of partial sums.
   Pieces waves;
   // The size of one tile of a side's points, or of their gradient.

@@ -54,7 +54,8 @@ GRADKIT_INLINE void add_rows(DenseRows rows, const Vec<Compute<S>>* start, const
   const int64_t vectors = static_cast<uint64_t>(rows.columns) / kWidth;
   const int64_t rest = static_cast<uint64_t>(rows.columns) % kWidth;
   while (vector + kStripVectors <= vectors) add_strip(Constant<kStripVectors>{}, kWidth, whole);
-  while (vector < vectors) add_strip(Constant<1>{}, kWidth, whole);
+  for (int64_t left = vectors % kStripVectors; left > 0; --left)
+    add_strip(Constant<1>{}, kWidth, whole);
   if (rest == 0) return;
   add_strip(Constant<1>{}, rest,
             [&](const std::byte* at) GRADKIT_INLINE_LAMBDA { return load_first<S>(at, rest); });
@@ -85,12 +86,22 @@ template <class S, int pass, class V>
 // take turns, so that each is a stream.
 template <class S, class V>
 [[gnu::noinline]] void sum_runs_in_turn(const DenseRows& given, V* totals, int64_t pitch) {
+  // With longer turns the streams stall in between, and shorter ones are mostly overhead.
+  constexpr int64_t kTurnColumns = 256 / kItemBytes<S>;
   const DenseRows rows = given;
   for (int64_t step = 0; step < kRunLength && step < rows.count; ++step) {
-    V* total = totals;
-    for (int64_t row = step; row < rows.count; row += kRunLength, total += pitch) {
-      add_rows_into<S>(rows.slice(row, 1), step > 0 ? total : nullptr, total);
-    }
+    const auto take_turns = [&](int64_t column, int64_t columns) GRADKIT_INLINE_LAMBDA {
+      const DenseRows part{rows.data + column * kItemBytes<S>, rows.stride, rows.count, columns,
+                           rows.prefetch_bytes};
+      V* total = totals + column / kLanes<Compute<S>>;
+      for (int64_t row = step; row < rows.count; row += kRunLength, total += pitch) {
+        add_rows_into<S>(part.slice(row, 1), step > 0 ? total : nullptr, total);
+      }
+    };
+    int64_t column = 0;
+    for (; column + kTurnColumns <= rows.columns; column += kTurnColumns)
+      take_turns(column, kTurnColumns);
+    if (column < rows.columns) take_turns(column, rows.columns - column);
   }
 }
 

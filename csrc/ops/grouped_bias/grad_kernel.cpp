@@ -128,6 +128,8 @@ class PanelSummer {
     const int64_t stride = interleave * source_.stride(), columns = interleave * columns_;
     const int64_t pitch = pitch_;
     V* const stack = sums_ + kSumStreams * pitch;
+    const Reading reading =
+        terms > kSumStreams / 2 * kRunLength ? work_.reading : work_.few_runs_reading;
     for (int64_t index = 0;; ++index) {
       const int64_t done = index * kRunLength, count = lesser(kRunLength, terms - done);
       const DenseRows run{source_.fetch(group, start + done * interleave, count * interleave),
@@ -135,14 +137,14 @@ class PanelSummer {
       // How many of the run's rows are in `so_far`. The rest are added on the way into the tree.
       int64_t summed = 0;
       V* so_far = sums_;
-      if (work_.reading == Reading::kRunsInTurn) {
+      if (reading == Reading::kRunsInTurn) {
         if (index % kSumStreams == 0) {
           sum_runs_in_turn<S>(run.slice(0, lesser(kSumStreams * kRunLength, terms - done)), sums_,
                               pitch);
         }
         summed = count;
         so_far += index % kSumStreams * pitch;
-      } else if (work_.reading == Reading::kRowsAbreast && count > kSumStreams) {
+      } else if (reading == Reading::kRowsAbreast && count > kSumStreams) {
         summed = (count - 1) / kSumStreams * kSumStreams;
         sum_in_passes<S, kSumStreams>(run.slice(0, summed), sums_);
       }

@@ -25,6 +25,8 @@ constexpr int64_t kLeastChunkRuns = 4;
 constexpr int64_t kPanelBytes = 16 << 10;
 // Rows closer than this share pages, where reading them side by side defeats the CPU's prefetcher.
 constexpr int64_t kLongRowBytes = 2048;
+// A shorter stream ends before that prefetcher is up to speed, so runs make better ones than rows.
+constexpr int64_t kStreamBytes = 8192;
 // For each stream: together they cover the wait for memory.
 constexpr int64_t kPrefetchBytes = 384;
 // A tile of strided input takes half of the L1 cache, unless a run of rows needs more. Its rows are
@@ -167,10 +169,12 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     work_.panel_columns = even_pieces(width, limit);
     const int64_t stride = work_.interleave * work_.grad.row;
     const int64_t bytes = work_.interleave * work_.panel_columns * item();
-    const bool long_rows = bytes >= kLongRowBytes || panels() > 1;
-    work_.reading = stride == 0 ? Reading::kWholeRuns
-                    : long_rows ? Reading::kRowsAbreast
-                                : Reading::kRunsInTurn;
+    const bool long_rows = bytes >= kLongRowBytes || panels() > 1, end_to_end = stride == bytes;
+    work_.few_runs_reading = stride == 0 ? Reading::kWholeRuns
+                             : long_rows ? Reading::kRowsAbreast
+                                         : Reading::kRunsInTurn;
+    work_.reading =
+        end_to_end && bytes < kStreamBytes ? Reading::kRunsInTurn : work_.few_runs_reading;
     work_.prefetch_bytes = long_rows ? kPrefetchBytes : ceil_div(kPrefetchBytes, bytes) * stride;
     work_.short_rows = std::clamp<int64_t>(kLongRowBytes / (work_.panel_columns * item()),
                                            2 * kSumStreams, kRunLength);
@@ -187,7 +191,7 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     const int64_t row_bytes = work_.panel_columns * item();
     work_.tile_pitch = work_.interleave > 1 ? row_bytes : spread_pitch(row_bytes);
     work_.tile_rows = round_up(kTileBytes / work_.tile_pitch, kRunLength * work_.interleave);
-    work_.reading = Reading::kWholeRuns;
+    work_.reading = work_.few_runs_reading = Reading::kWholeRuns;
     work_.short_rows = kRunLength;
   }
 

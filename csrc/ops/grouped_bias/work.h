@@ -72,6 +72,8 @@ struct GroupedSumWork {
   // The bytes from row to row in that tile, unless rows are interleaved.
   int64_t tile_pitch;
   Reading reading;
+  // For a sum with too few runs to make the streams.
+  Reading few_runs_reading;
   int64_t prefetch_bytes;
   // A group of at most this many rows, never more than a run, is summed in registers.
   int64_t short_rows;

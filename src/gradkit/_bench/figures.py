@@ -21,12 +21,6 @@ from gradkit._bench.tables import duration, figure
 _MIB = 1 << 20
 # A sweep has many points, and looks only for factors of two.
 _SWEEP_ROUNDS = 3
-_ACLNN_NAMES = {
-    "grouped_bias_add_grad": "aclnnGroupedBiasAddGrad",
-    "swiglu_grad": "aclnnSwiGluGrad",
-    "unfold_grad": "aclnnUnfoldGrad",
-    "cdist_backward": "aclnnCdistBackward",
-}
 
 
 def _checked(problem: Problem) -> tuple[Call, Array]:
@@ -208,26 +202,3 @@ def jax_memory(row: Row, settings: Settings) -> Measurement:
     others["JAX"]()
     detail = f"the jitted formula takes {_peak_growth(others['JAX']) / _MIB:.0f} MiB"
     return {"value": peak / _MIB, "unit": " MiB", "detail": detail}
-
-
-def aclnn(row: Row, settings: Settings) -> Measurement:
-    from gradkit import aclnn as interface
-
-    call, out = _checked(row.problem)
-    name = _ACLNN_NAMES[call.function]
-    plan, launch = getattr(interface, name + "GetWorkspaceSize"), getattr(interface, name)
-    workspace = np.empty(0, np.uint8)
-
-    def two_phases() -> None:
-        nonlocal workspace
-        status, size, executor = plan(*call.arrays, *call.attributes, out)
-        if size > workspace.size:
-            workspace = np.empty(size, np.uint8)
-        status = status or launch(workspace if size else None, size, executor, None)
-        if status := status or interface.aclrtSynchronizeStream(None):
-            raise RuntimeError(f"status {status}: {interface.aclGetRecentErrMsg()}")
-
-    out.fill(np.nan)
-    two_phases()
-    Checker(call, row.problem).require_exact(out)
-    return _quotient({"aclnn": two_phases, "out=": partial(call, out)}, settings)

@@ -9,7 +9,7 @@ import warnings
 
 import numpy as np
 
-from gradkit._bench import figures, races
+from gradkit._bench import aclnn, figures, races
 from gradkit._bench.rows import Measurement, Row, Settings, UnavailableError, summary
 
 _HEAP_BYTES = 3 << 30
@@ -22,7 +22,7 @@ def _touch_heap(scale: float) -> None:
 
 
 def _measure(row: Row, settings: Settings) -> Measurement:
-    method = getattr(races, row.method, None) or getattr(figures, row.method)
+    method = (vars(races) | vars(figures) | vars(aclnn))[row.method]
     try:
         measured: Measurement = method(row, settings)
     except UnavailableError as reason:

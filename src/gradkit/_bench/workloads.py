@@ -136,7 +136,9 @@ _JAX = [
     Row("cdist, p = 1, peak memory", _L1, method="jax_memory", processes=("fresh",)),
 ]
 
-_ACLNN = [Row(name, problem, at_most=1.1, method="aclnn") for name, problem in _ONE_OF_EACH.items()]
+_ACLNN = [
+    Row(name, problem, at_most=1.1, method="two_phases") for name, problem in _ONE_OF_EACH.items()
+]
 
 _SMALL_CALLS = [Row(name, problem, 1, method="on_numpy") for name, problem in _SMALL.items()]
 
