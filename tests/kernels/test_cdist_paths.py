@@ -63,6 +63,7 @@ def test_many_tiny_batches_have_the_bits_of_each_alone(shape, dtype, p):
         ((), (600, 2, 16)),  # wide, tall tiles written in place
         ((), (2, 600, 16)),  # wide, columns read in place
         ((), (37, 70, 270)),  # several panels of coordinates
+        ((), (9, 33, 2000)),  # one tile of pairs, cut up for the threads
     ],
 )
 def test_each_tiling_is_within_the_bound_and_keeps_a_row_to_itself(batch, shape, p):

@@ -5,14 +5,15 @@
 namespace gradkit::cdist {
 namespace {
 
-// Up to this many pairs times (coordinates + kPairOverhead), transposing a batch costs less than
-// setting up a tile for it.
-constexpr int64_t kMostBatchWork = 2048;
-// Wider points fill a tile's lanes, so transposing them has to cost less than this as well. A
-// coordinate costs 1 for each pair and kPointCost for each point. The forward's tiles transpose
-// too.
-constexpr int64_t kMostBackwardWork = 900;
-constexpr int64_t kMostForwardWork = 3600;
+// The measured sizes up to which transposing a batch costs less than setting up a tile for it.
+struct Limits {
+  // Pairs times (coordinates + kPairOverhead).
+  int64_t arithmetic;
+  // Coordinates times (pairs + kPointCost * points), for points wide enough to fill a tile's lanes.
+  int64_t copying;
+};
+constexpr Limits kForwardLimits{2048, 3600};
+constexpr Limits kBackwardLimits{6144, 900};
 constexpr int64_t kPointCost = 3;
 
 // The points of a tile of batches, which stay in the L2 cache with their sums.
@@ -57,11 +58,11 @@ bool suits_batched(const Problem& problem, bool backward) {
   if (!has_few_points(problem) || coordinates == 0 || coordinates > kPassLength) return false;
   const int64_t pairs = rows.points.count() * columns.points.count();
   const int64_t points = rows.points.count() + columns.points.count();
-  if (coordinates > kNarrowCoordinates && coordinates * (pairs + kPointCost * points) >
-                                              (backward ? kMostBackwardWork : kMostForwardWork))
-    return false;
-  return rows.batches.count() >= kBlock && pairs > 0 &&
-         pairs * (coordinates + kPairOverhead) <= kMostBatchWork;
+  if (pairs == 0 || rows.batches.count() < kBlock) return false;
+  const Limits& limits = backward ? kBackwardLimits : kForwardLimits;
+  if (pairs * (coordinates + kPairOverhead) > limits.arithmetic) return false;
+  return coordinates <= kNarrowCoordinates ||
+         coordinates * (pairs + kPointCost * points) <= limits.copying;
 }
 
 std::unique_ptr<Plan> plan_batched(const Problem& problem, bool backward) {

@@ -31,15 +31,16 @@ class ForwardPlan final : public PairPlan {
                                   : power_of_two_from(kTilePairs / std::max(tile_columns, width));
     cut_into_tiles(rows, std::clamp<int64_t>(rows.points.count(), 1, tile_rows));
     cut_into_tiles(columns, tile_columns);
+    shrink_tiles_for_threads();
     // Tasks that share no columns pack none twice.
     for (Side side : {kColumns, kRows}) {
       split_tasks(work_, side, rows.batches.count(),
                   work_.threads > 1 ? kTasksPerThread * work_.threads : 1);
     }
 
-    const int64_t pairs = rows.tiles.size * pitch_for(tile_columns);
+    const int64_t pitch = pitch_for(columns.tiles.size), pairs = rows.tiles.size * pitch;
     work_.points[kRows] = reserve_per_thread(work_, rows.tiles.size * pitch_for(width));
-    work_.points[kColumns] = reserve_per_thread(work_, width * pitch_for(tile_columns));
+    work_.points[kColumns] = reserve_per_thread(work_, width * pitch);
     work_.distances = reserve_per_thread(work_, pairs);
     work_.scales = reserve_per_thread(work_, pairs);
     work_.stack = reserve_per_thread(work_, pairs, pairwise_depth(work_.panels.pieces()));
@@ -55,6 +56,21 @@ class ForwardPlan final : public PairPlan {
       return magnitude(points.axis(points.rank() - 1).strides[kDistance]);
     };
     return step(rows) < step(columns);
+  }
+
+  // A few very wide points would otherwise be one tile, and leave the other threads idle.
+  void shrink_tiles_for_threads() {
+    auto& [rows, columns] = work_.sides;
+    while (1.0 * rows.batches.count() * rows.tiles.pieces() * columns.tiles.pieces() <
+           work_.threads) {
+      if (columns.tiles.size > kBlock && columns.tiles.size >= rows.tiles.size) {
+        cut_into_tiles(columns, round_up(columns.tiles.size / 2, kBlock));
+      } else if (rows.tiles.size > 1) {
+        cut_into_tiles(rows, ceil_div(rows.tiles.size, 2));
+      } else {
+        return;
+      }
+    }
   }
 
   void execute(const Launch& launch) const override { dispatch(work_, launch); }
