@@ -44,7 +44,7 @@ bool weigh_pairs(const BackwardTile<T>& tile, int64_t row, int64_t count) {
 // Sums `vectors` vectors of coordinates of `rows` rows over all the tile's columns, in registers.
 // The strip starts `offset` bytes into each point.
 template <class Term, bool guarded, bool both, int rows, int vectors, class T>
-[[gnu::noinline]] void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t offset) {
+GRADKIT_INLINE void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t offset) {
   using V = Vec<T>;
   constexpr int kCount = rows * vectors;
   const int64_t columns = tile.columns, column_stride = tile.points[kColumns].row_stride;
@@ -102,6 +102,18 @@ template <class Term, bool guarded, bool both, int rows, int vectors, class T>
   });
 }
 
+// The strips of whole groups of rows from `row` to `end`. With few columns, a call for each group
+// would cost as much as its arithmetic.
+template <class Term, bool guarded, bool both, int rows, int vectors, class T>
+[[gnu::noinline]] void add_groups(const BackwardTile<T>& given, int64_t row, int64_t end,
+                                  int64_t offset) {
+  const BackwardTile<T> tile = given;
+  for (; row < end; row += rows) {
+    if constexpr (rows > 1) tile.ahead->step();
+    add_strip<Term, guarded, both, rows, vectors>(tile, row, offset);
+  }
+}
+
 // Which rows need the guarded arithmetic.
 struct GuardedRows {
   bool of[kMaxTileRows];
@@ -121,14 +133,15 @@ void add_rows(const BackwardTile<T>& tile, int64_t offset, const GuardedRows& gu
   constexpr int kTogether = Term::kRowsAtOnce;
   for (int64_t row = 0; row < tile.rows;) {
     if (kTogether > 1 && row + kTogether <= tile.rows && !guarded.any_of(row, kTogether)) {
-      tile.ahead->step();
-      add_strip<Term, false, both, kTogether, vectors>(tile, row, offset);
-      row += kTogether;
+      const int64_t end = row + (guarded.any ? 1 : (tile.rows - row) / kTogether) * kTogether;
+      add_groups<Term, false, both, kTogether, vectors>(tile, row, end, offset);
+      row = end;
     } else if (!guarded.any_of(row, 1)) {
-      add_strip<Term, false, both, 1, vectors>(tile, row++, offset);
+      add_groups<Term, false, both, 1, vectors>(tile, row, row + 1, offset);
+      ++row;
     } else {
       for (int v = 0; v < vectors; ++v)
-        add_strip<Term, true, both, 1, 1>(tile, row, offset + v * kVectorBytes);
+        add_groups<Term, true, both, 1, 1>(tile, row, row + 1, offset + v * kVectorBytes);
       ++row;
     }
   }

@@ -85,7 +85,7 @@ def two_phases(row: Row, settings: Settings) -> Measurement:
     out = call()
     checker = Checker(call, row.problem)
     with ExitStack() as cleanup:
-        runs = {
+        runs: timing.Runs = {
             "out=": partial(call, out),
             "C": _through_c(call, out, cleanup),
             "gradkit.aclnn": _through_python(call, out),
