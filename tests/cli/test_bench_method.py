@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gradkit._bench import figures, jax_peers, limits, races, timing, torch_peers
+from gradkit._bench import figures, jax_peers, limits, timing, torch_peers, worker
 from gradkit._bench.checking import Checker, WrongResultError
 from gradkit._bench.problems import Cdist, Grouped, SwiGlu, Unfold
 from gradkit._bench.rows import Row, Settings, verdict
@@ -144,7 +144,7 @@ FIRST_OF_EACH_METHOD = {row.method: row for _, rows in SUITES.values() for row i
 def test_every_method_gives_a_figure(method, monkeypatch):
     monkeypatch.setattr(timing, "_turn", timing.seconds)
     row = FIRST_OF_EACH_METHOD[method]
-    measure = getattr(races, method, None) or getattr(figures, method)
+    measure = worker.method_of(row)
     with using_threads(2):
         measured = measure(
             replace(row, problem=row.problem.scaled(0.01)), Settings(1, ("eager",), 1)

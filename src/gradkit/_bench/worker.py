@@ -6,11 +6,15 @@ import pickle
 import signal
 import sys
 import warnings
+from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
 from gradkit._bench import aclnn, figures, races
 from gradkit._bench.rows import Measurement, Row, Settings, UnavailableError, summary
+
+Method: TypeAlias = Callable[[Row, Settings], Measurement]
 
 _HEAP_BYTES = 3 << 30
 
@@ -21,10 +25,14 @@ def _touch_heap(scale: float) -> None:
     np.empty(min(int(_HEAP_BYTES * scale), memory // 4), np.uint8)[::4096] = 0
 
 
+def method_of(row: Row) -> Method:
+    method: Method = (vars(races) | vars(figures) | vars(aclnn))[row.method]
+    return method
+
+
 def _measure(row: Row, settings: Settings) -> Measurement:
-    method = (vars(races) | vars(figures) | vars(aclnn))[row.method]
     try:
-        measured: Measurement = method(row, settings)
+        measured = method_of(row)(row, settings)
     except UnavailableError as reason:
         return {"skipped": str(reason)}
     except Exception as error:
