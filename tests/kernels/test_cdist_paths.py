@@ -93,10 +93,7 @@ def test_normal_points_that_differ_by_a_subnormal(batch, shape):
 @pytest.mark.parametrize("misalignment", [0, 4, 32])
 def test_a_gradient_too_large_for_the_cache_has_the_bits_of_its_parts(width, misalignment):
     rows = (9 << 20) // (4 * width) + 3
-    grad, x1, x2 = (
-        normal((rows, 2), np.float32),
-        *(normal((count, width), np.float32) for count in (rows, 2)),
-    )
+    grad, x1, x2 = normal((rows, 2)), normal((rows, width)), normal((2, width))
     distances = gradkit.cdist(x1, x2)
     memory = np.full(x1.nbytes + 256, 0xFF, np.uint8)
     start = 64 + -memory.ctypes.data % 64 + misalignment

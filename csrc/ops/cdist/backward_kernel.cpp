@@ -154,6 +154,11 @@ class BackwardTask : Unit<T> {
     return dense_rows<const std::byte>(packed);
   }
 
+  bool are_whole_lines(DenseRows<std::byte> rows) const {
+    return reinterpret_cast<uintptr_t>(rows.data) % kLineBytes == 0 &&
+           rows.row_stride % kLineBytes == 0 && coordinates.count * kItemBytes<T> % kLineBytes == 0;
+  }
+
   // Returns whether the rows' sums go straight to the gradient.
   bool place_sums(Range rows) {
     if (is_wanted(kColumns))
@@ -164,11 +169,7 @@ class BackwardTask : Unit<T> {
       tile_.row_sums = batch.template points_in_place<T>(launch.outputs[work.sides[kRows].output],
                                                          kRows, kGradient, rows, coordinates);
       if (tile_.row_sums.data) {
-        const auto address = reinterpret_cast<uintptr_t>(tile_.row_sums.data);
-        tile_.streams_row_sums = work.large_gradient && (address | tile_.row_sums.row_stride |
-                                                         coordinates.count * kItemBytes<T>) %
-                                                                kLineBytes ==
-                                                            0;
+        tile_.streams_row_sums = work.large_gradient && are_whole_lines(tile_.row_sums);
         return true;
       }
     }

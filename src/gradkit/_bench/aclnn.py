@@ -13,7 +13,7 @@ from gradkit._bench.checking import Checker
 from gradkit._bench.data import Array
 from gradkit._bench.problems import Call
 from gradkit._bench.rows import Measurement, Row, Settings
-from gradkit._bench.tables import duration
+from gradkit._bench.tables import listed_times
 
 _NAMES = {
     "grouped_bias_add_grad": "aclnnGroupedBiasAddGrad",
@@ -95,5 +95,4 @@ def two_phases(row: Row, settings: Settings) -> Measurement:
             run()
             checker.require_exact(out)
         times = timing.medians(runs, settings.rounds)
-    detail = ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
-    return {"value": times["C"] / times["out="], "unit": "x", "detail": detail}
+    return {"value": times["C"] / times["out="], "unit": "x", "detail": listed_times(times)}

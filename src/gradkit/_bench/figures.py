@@ -16,7 +16,7 @@ from gradkit._bench.checking import Checker
 from gradkit._bench.data import Array
 from gradkit._bench.problems import Call, Problem
 from gradkit._bench.rows import Measurement, Row, Settings, UnavailableError
-from gradkit._bench.tables import duration, figure
+from gradkit._bench.tables import figure, listed_times
 
 _MIB = 1 << 20
 # A sweep has many points, and looks only for factors of two.
@@ -36,15 +36,11 @@ def _with_out(problem: Problem) -> Callable[[], Any]:
     return partial(call, out)
 
 
-def _listed(times: dict[str, float]) -> str:
-    return ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
-
-
 def _quotient(runs: timing.Runs, settings: Settings) -> Measurement:
     """The first run's time over the second's."""
     times = timing.medians(runs, settings.rounds)
     first, second = times.values()
-    return {"value": first / second, "unit": "x", "detail": _listed(times)}
+    return {"value": first / second, "unit": "x", "detail": listed_times(times)}
 
 
 def fresh_result(row: Row, settings: Settings) -> Measurement:
@@ -173,7 +169,7 @@ def torch_overhead(row: Row, settings: Settings) -> Measurement:
     }
     times = timing.medians(runs, settings.rounds)
     added = times["with grad"] - times["bare"]
-    return {"value": added * 1e6, "unit": " us", "detail": _listed(times)}
+    return {"value": added * 1e6, "unit": " us", "detail": listed_times(times)}
 
 
 def jax_latency(row: Row, settings: Settings) -> Measurement:
@@ -186,7 +182,7 @@ def jax_latency(row: Row, settings: Settings) -> Measurement:
     formula = jax_peers.peers(call)["JAX"]
     formula()
     times = timing.medians({"gradkit.jax": ours, "jitted formula": formula}, settings.rounds)
-    return {"value": times["gradkit.jax"] * 1e6, "unit": " us", "detail": _listed(times)}
+    return {"value": times["gradkit.jax"] * 1e6, "unit": " us", "detail": listed_times(times)}
 
 
 def jax_memory(row: Row, settings: Settings) -> Measurement:

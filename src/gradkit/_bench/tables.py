@@ -26,6 +26,10 @@ def duration(seconds: float) -> str:
     return f"{figure(seconds * 1e6)} us" if seconds < 1e-3 else f"{figure(seconds * 1e3)} ms"
 
 
+def listed_times(times: dict[str, float]) -> str:
+    return ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
+
+
 def plain(rows: Sequence[Cells]) -> str:
     columns = _columns(rows)
     lines = [columns]
