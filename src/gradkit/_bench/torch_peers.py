@@ -125,6 +125,12 @@ def _unfold_grad(
     def builtin(grad: Tensor) -> Any:
         return _aten.unfold_backward.default(grad, shape, dim, size, step)
 
+    def along_last_dim(grad: Tensor) -> Tensor:
+        # Along another, the loop that PyTorch 2.13 compiles writes outside its result.
+        moved = (*shape[:dim], *shape[dim + 1 :], shape[dim])
+        result = _aten.unfold_backward.default(grad.movedim(dim, -2), moved, -1, size, step)
+        return torch.movedim(result, -1, dim).contiguous()
+
     def overlap_add() -> Tensor:
         result = grad.new_zeros(shape)
         windows = result.unfold(dim, size, step)
@@ -136,7 +142,7 @@ def _unfold_grad(
     return {
         "aten::unfold_backward": (builtin, grad),
         "eager overlap-add": (overlap_add,),
-        "torch.compile": (builtin, grad),
+        "torch.compile": (along_last_dim, grad),
     }
 
 
