@@ -20,6 +20,9 @@ set(isa_neon kNeon 16)
 set(isa_avx2 kAvx2 32 -mavx2 -mfma -mf16c)
 set(isa_avx512 kAvx512 64 -mavx2 -mfma -mf16c -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 
+# Otherwise GCC moves each value down to its one use, which undoes the kernels' interleaving.
+list(APPEND isa_avx512 $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
+
 if(GRADKIT_EMULATE_AVX512)
   # GCC's note on passing 64-byte vectors without AVX-512 concerns no call between builds.
   set(isa_avx512 kAvx512 64 -mavx2 -mfma -mf16c -Wno-psabi)

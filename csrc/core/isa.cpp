@@ -28,16 +28,6 @@ bool cpu_runs([[maybe_unused]] Isa isa) {
   return true;
 }
 
-Isa default_isa() {
-  const std::vector<Isa> available = available_isas();
-  Isa best = available.front();
-  for (Isa isa : available) {
-    // AVX-512 has run only through emulated intrinsics, so it has to be asked for.
-    if (isa != Isa::kAvx512) best = isa;
-  }
-  return best;
-}
-
 }  // namespace
 
 const char* isa_name(Isa isa) {
@@ -69,7 +59,7 @@ void select_isa(std::string_view name) {
 Isa active_isa() {
   if (chosen == kNotChosen) {
     const char* forced = std::getenv("GRADKIT_ISA");
-    select_isa(forced && *forced ? forced : isa_name(default_isa()));
+    select_isa(forced && *forced ? forced : isa_name(available_isas().back()));
   }
   return static_cast<Isa>(chosen.load());
 }

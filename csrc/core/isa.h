@@ -13,8 +13,7 @@ const char* isa_name(Isa isa);
 // Those that this library was built with and this CPU can run.
 std::vector<Isa> available_isas();
 
-// GRADKIT_ISA's choice, or else the best proven one. Refuses with kSetting a choice that cannot
-// run.
+// GRADKIT_ISA's choice, or else the widest. Refuses with kSetting a choice that cannot run.
 Isa active_isa();
 
 // Overrides GRADKIT_ISA, so that one process can compare instruction sets.

@@ -21,7 +21,7 @@ GRADKIT_INLINE int64_t shuffle_halves(std::byte* whole, std::byte* first, std::b
     const int64_t at = row * sizeof(Piece);
     std::byte *low = whole + 2 * at, *high = low + kVectorBytes;
     if constexpr (splitting) {
-      prefetch(low + kHalvesPrefetchBytes);
+      prefetch_to_l2(low + kHalvesPrefetchBytes);
       const V a = read<V>(low), b = read<V>(high);
       write(first + at, shuffle<unzipped_lane<0>>(a, b));
       write(second + at, shuffle<unzipped_lane<1>>(a, b));
@@ -44,7 +44,7 @@ GRADKIT_INLINE int64_t overlap_halves(std::byte* whole, std::byte* first, std::b
   for (int64_t at = 0; at < safe_rows * bytes; at += bytes) {
     std::byte* row = whole + 2 * at;
     if constexpr (splitting) {
-      prefetch(row + kHalvesPrefetchBytes);
+      prefetch_to_l2(row + kHalvesPrefetchBytes);
       __builtin_memcpy(first + at, row, move);
       __builtin_memcpy(second + at, row + bytes, move);
     } else {

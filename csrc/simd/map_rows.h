@@ -47,7 +47,7 @@ GRADKIT_INLINE void prepare_span(const std::byte* input, const std::byte* ahead,
       first, last,
       [&](int64_t offset, int64_t vector) GRADKIT_INLINE_LAMBDA {
         V values[2];
-        prefetch(ahead + offset);
+        prefetch_pair<S>(ahead + offset);
         load_pair<S>(input + offset, values[0], values[1]);
         prepared[vector] = Formula::prepare(values[0]);
         prepared[vector + 1] = Formula::prepare(values[1]);
@@ -70,7 +70,7 @@ GRADKIT_INLINE void apply_span(std::byte* const* at, const std::byte* const* ahe
       first, last,
       [&](int64_t offset, int64_t vector) GRADKIT_INLINE_LAMBDA {
         unroll<kInputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
-          prefetch(ahead[i] + offset);
+          prefetch_pair<S>(ahead[i] + offset);
           load_pair<S>(at[i] + offset, in[0][i], in[1][i]);
         });
         apply(0, vector);

@@ -13,6 +13,12 @@ GRADKIT_INLINE void write_words(std::byte* destination, Bits<float> words) {
   streaming ? write_streaming(destination, words) : write(destination, words);
 }
 
+template <class S>
+GRADKIT_INLINE void prefetch_pair(const std::byte* source) {
+  unroll<ceil_div(2 * sizeof(typename Storage<S>::Raw), kLineBytes)>(
+      [&](auto line) GRADKIT_INLINE_LAMBDA { prefetch(source + line * kLineBytes); });
+}
+
 template <class S, class V>
 GRADKIT_INLINE void load_pair(const std::byte* source, V& first, V& second) {
   if constexpr (__is_same(S, BFloat16)) {

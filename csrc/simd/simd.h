@@ -26,18 +26,13 @@ GRADKIT_INLINE V times_sign_of(V x, V sign) {
   return bit_cast<V>(bits_of(x) ^ sign_bit_of(sign));
 }
 
-// `x` where `mask` holds, and +0 elsewhere.
-template <class V, class M>
-GRADKIT_INLINE V keep_if(M mask, V x) {
-  return bit_cast<V>(bits_of(x) & bit_cast<Bits<LaneOf<V>>>(mask));
-}
-
 template <class V>
 GRADKIT_INLINE V clamp(V x, LaneOf<V> low, LaneOf<V> high) {
   return min(splat(high), max(splat(low), x));  // In this order a NaN passes through.
 }
 
 GRADKIT_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+// L2 can wait for more lines at once than L1, so this reads a long way ahead faster.
 GRADKIT_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }
 
 }  // namespace gradkit::GRADKIT_ISA

@@ -31,10 +31,10 @@ def test_gradkit_isa_forces_a_path(isa):
     assert run_python(code, env={"GRADKIT_ISA": isa}) == isa
 
 
-def test_the_default_path_is_a_vector_one():
+def test_the_default_path_is_the_widest():
     code = "from gradkit import _native; print(_native.active_isa())"
     default = run_python(code, env={"GRADKIT_ISA": None})
-    assert default != "generic" or _native.available_isas() == ["generic"]
+    assert default == _native.available_isas()[-1]
 
 
 @pytest.mark.parametrize("isa", ["mmx", "avx2" if "neon" in _native.available_isas() else "neon"])

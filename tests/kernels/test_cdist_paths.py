@@ -7,8 +7,8 @@ import pytest
 
 import gradkit
 from gradkit._frameworks import call
-from gradkit._native import operators
-from support import assert_same_bits, assert_within_bound, normal
+from gradkit._native import available_isas, operators
+from support import assert_same_bits, assert_within_bound, normal, using_isa
 
 ORDERS = [0, 0.5, 1, 1.5, 1.7, 2, 3, math.inf]
 
@@ -87,6 +87,39 @@ def test_normal_points_that_differ_by_a_subnormal(batch, shape):
     x1[..., 1], x2[..., 1] = 2.0**-120, 2.0**-120 + 2.0**-140
     distances, x1_grad, _ = everything(grad, x1, x2, 0.9)
     assert_within_bound("cdist_backward", x1_grad, grad, x1, x2, distances, 0.9)
+
+
+@pytest.mark.parametrize("isa", available_isas())
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [3, 20])
+def test_signs_are_exact_for_every_class_of_difference(width, dtype, isa):
+    limits = np.finfo(dtype)
+    for size in (limits.smallest_subnormal, limits.smallest_normal, 1, 1.5, limits.max):
+        x1, x2 = np.zeros((9, width), dtype), np.zeros((40, width), dtype)
+        x1[:, :3] = size, -size, -0.0
+        grad = np.full((9, 40), 3, dtype)
+        signs = np.zeros_like(x1)
+        signs[:, :2] = 120, -120
+        for p, distance, expected in [
+            (1, size, signs),
+            (math.inf, size, signs),
+            *((math.inf, other, np.zeros_like(x1)) for other in (0, -size, 2, math.inf)),
+        ]:
+            with using_isa(isa):
+                result = gradkit.cdist_backward(grad, x1, x2, np.full_like(grad, distance), p)
+            assert_same_bits(result, expected)
+
+
+@pytest.mark.parametrize("isa", available_isas())
+@pytest.mark.parametrize("p", [0.5, 1.7, 2, math.inf])
+def test_rows_have_the_same_bits_in_a_group_of_any_size(p, isa):
+    grad, x1, x2 = normal((15, 40)), normal((15, 40)), normal((40, 40))
+    with using_isa(isa):
+        distances, x1_grad, _ = everything(grad, x1, x2, p)
+        for rows in range(1, 15):
+            fewer = everything(grad[-rows:], x1[-rows:], x2, p)
+            assert_same_bits(fewer[0], distances[-rows:])
+            assert_same_bits(fewer[1], x1_grad[-rows:])
 
 
 @pytest.mark.parametrize("width", [16, 24, 48])

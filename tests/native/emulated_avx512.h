@@ -22,12 +22,17 @@
 #define _mm512_sqrt_ps simde_mm512_sqrt_ps
 #define _mm512_test_epi32_mask simde_mm512_test_epi32_mask
 
-// SIMDe 0.7.4 lacks the rest, so they are this project's reading of the instructions.
+// SIMDe 0.7.4 lacks the rest, or has a fixupimm that takes a subnormal for zero. So they are this
+// project's reading of the instructions.
 #undef _mm512_cvtps_ph
+#undef _mm512_fixupimm_pd
+#undef _mm512_fixupimm_ps
 #define _mm512_cvtepi32_epi16 emulated::cvtepi32_epi16
 #define _mm512_cvtepu16_epi32 emulated::cvtepu16_epi32
 #define _mm512_cvtph_ps emulated::cvtph_ps
 #define _mm512_cvtps_ph(values, rounding) emulated::cvtps_ph<rounding>(values)
+#define _mm512_fixupimm_pd(kept, x, table, traps) emulated::fixupimm<double>(x, table)
+#define _mm512_fixupimm_ps(kept, x, table, traps) emulated::fixupimm<float>(x, table)
 #define _mm512_maskz_loadu_epi32 emulated::maskz_loadu_epi32
 #define _mm512_stream_si512 emulated::stream_si512
 
@@ -56,6 +61,25 @@ template <int rounding>
 GRADKIT_INLINE __m256i cvtps_ph(__m512 values) {
   const auto [low, high] = bit_cast<Pair<VectorOf<float, 32>::Type>>(values);
   return _mm256_setr_m128i(_mm256_cvtps_ph(low, rounding), _mm256_cvtps_ph(high, rounding));
+}
+
+// Knows only the responses 0, -1 and 1.
+template <class T>
+[[gnu::noinline]] Vec<T> fixupimm(Vec<T> x, __m512i tables) {
+  constexpr T kInfinity = __builtin_inf(), kResponses[] = {0, -1, 1};
+  for (int i = 0; i < kLanes<T>; ++i) {
+    const int kind = x[i] != x[i]         ? 0
+                     : x[i] == 0          ? 2
+                     : x[i] == 1          ? 3
+                     : x[i] == -kInfinity ? 4
+                     : x[i] == kInfinity  ? 5
+                     : x[i] < 0           ? 6
+                                          : 7;
+    const auto response = (bit_cast<Bits<T>>(tables)[i] >> 4 * kind & 15) - 8;
+    if (response > 2) __builtin_trap();
+    x[i] = kResponses[response];
+  }
+  return x;
 }
 
 [[gnu::noinline]] inline __m512i maskz_loadu_epi32(__mmask16 wanted, const void* source) {

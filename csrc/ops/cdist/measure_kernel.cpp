@@ -10,6 +10,8 @@ namespace {
 constexpr int kRedoMark = -1;
 // The columns that stay in L1 while the rows pass over them.
 constexpr int64_t kResidentBytes = 16 << 10;
+// More rows than this repay the packing of the columns.
+constexpr int64_t kMostUnpackedRows = 3;
 
 template <class T>
 constexpr int64_t kStrip = kStripVectors * kLanes<T>;
@@ -100,11 +102,14 @@ GRADKIT_INLINE void fold(const ForwardTile<T>& tile, int64_t row, int64_t column
       columns.read_next(b);
       unroll<Columns::kStep>([&](auto k) GRADKIT_INLINE_LAMBDA {
         V d[count];
-        unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA {
-          d[i] = b[i % kVectors][k] - a[i / kVectors * row_pitch + m + k];
-          if constexpr (scaled) d[i] /= scale;
-          if constexpr (!Norm::kInterleaves) values[i] = Norm::add(values[i], d[i], powers);
-        });
+        in_batches<count>(
+            [&](auto i) GRADKIT_INLINE_LAMBDA {
+              d[i] = b[i % kVectors][k] - a[i / kVectors * row_pitch + m + k];
+              if constexpr (scaled) d[i] /= scale;
+            },
+            [&](auto i) GRADKIT_INLINE_LAMBDA {
+              if constexpr (!Norm::kInterleaves) values[i] = Norm::add(values[i], d[i], powers);
+            });
         if constexpr (Norm::kInterleaves) Norm::add(values, d, powers);
       });
     }
@@ -144,13 +149,18 @@ template <class Norm, int rows, class Columns, class T>
   return any(marked);
 }
 
+// The rows from `row` on, in groups of `rows` and then in smaller ones.
 template <class Norm, int rows, class T>
 bool measure_packed(const ForwardTile<T>& tile, int64_t row, int64_t column, int64_t end) {
-  tile.ahead->step();
   const int64_t strips_end = end / kStrip<T> * kStrip<T>;
-  bool marked = measure<Norm, rows, PackedColumns<T, kStripVectors>>(tile, row, column, strips_end);
-  if (strips_end < end)
-    marked |= measure<Norm, rows, PackedColumns<T, 1>>(tile, row, strips_end, end);
+  bool marked = false;
+  for (; row + rows <= tile.rows; row += rows) {
+    tile.ahead->step();
+    marked |= measure<Norm, rows, PackedColumns<T, kStripVectors>>(tile, row, column, strips_end);
+    if (strips_end < end)
+      marked |= measure<Norm, rows, PackedColumns<T, 1>>(tile, row, strips_end, end);
+  }
+  if constexpr (rows > 1) marked |= measure_packed<Norm, fewer_rows(rows)>(tile, row, column, end);
   return marked;
 }
 
@@ -170,11 +180,7 @@ bool measure_all(const ForwardTile<T>& tile) {
       round_up(kResidentBytes / kItemBytes<T> / greater<int64_t>(tile.coordinates, 1), kStrip<T>);
   tile.ahead->spread_over(ceil_div(columns, resident) * ceil_div(tile.rows, kTogether));
   for (int64_t column = 0; column < columns; column += resident) {
-    const int64_t end = lesser(columns, column + resident);
-    int64_t row = 0;
-    for (; row + kTogether <= tile.rows; row += kTogether)
-      marked |= measure_packed<Norm, kTogether>(tile, row, column, end);
-    for (; row < tile.rows; ++row) marked |= measure_packed<Norm, 1>(tile, row, column, end);
+    marked |= measure_packed<Norm, kTogether>(tile, 0, column, lesser(columns, column + resident));
   }
   return marked;
 }
@@ -206,8 +212,8 @@ bool revise_marked(const ForwardTile<T>& tile, const Revise& revise) {
 template <class T>
 bool prefers_unpacked_columns(const ForwardTile<T>& tile) {
   const int together = with_norm(tile.norm, []<class Norm>(Norm) { return Norm::kRowsAtOnce; });
-  return together == kCheapRows && tile.rows < together && tile.columns % kStrip<T> == 0 &&
-         tile.coordinates % UnpackedColumns<T>::kStep == 0;
+  return together == kCheapRows && tile.rows <= kMostUnpackedRows &&
+         tile.columns % kStrip<T> == 0 && tile.coordinates % UnpackedColumns<T>::kStep == 0;
 }
 
 template <class T>

@@ -13,7 +13,7 @@ constexpr int kBlockVectors = kBlock / kLanes<T>;
 // the ten that weighing takes. Costly arithmetic dwarfs the weighing that each pass repeats.
 template <class Term, class T>
 constexpr int kPassCoordinates =
-    Term::kRowsAtOnce == 1 || Term::kInterleaves
+    Term::kRowsAtOnce == kRootRows || Term::kInterleaves
         ? 1
         : lesser<int>(kNarrowCoordinates, ceil_div(kRegisters - 10, kBlockVectors<T>));
 
@@ -68,8 +68,8 @@ template <bool rows_wanted, bool columns_wanted, class Term, class T>
     unroll<kVectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
       constexpr int kOffset = v * kVectorBytes;
       if constexpr (kOffset % kLineBytes == 0) {
-        prefetch(grad + kOffset + next_grad);
-        if (Term::kReadsDistance) prefetch(distances + kOffset + next_distances);
+        prefetch_to_l2(grad + kOffset + next_grad);
+        if (Term::kReadsDistance) prefetch_to_l2(distances + kOffset + next_distances);
       }
       rare |= Term::weigh(load<T>(grad + kOffset),
                           Term::kReadsDistance ? load<T>(distances + kOffset) : V{}, weights[v]);

@@ -63,7 +63,7 @@ struct CountNorm : NormDefaults {
 };
 
 struct HalfNorm : NormDefaults {
-  static constexpr int kRowsAtOnce = 1;
+  static constexpr int kRowsAtOnce = kRootRows;
 
   template <class V, class T>
   GRADKIT_INLINE static V add(V sum, V d, const Powers<T>&) {
@@ -83,7 +83,7 @@ struct OneNorm : NormDefaults {
 };
 
 struct OneAndHalfNorm : RootedNorm {
-  static constexpr int kRowsAtOnce = 1;
+  static constexpr int kRowsAtOnce = kRootRows;
 
   template <class V, class T>
   GRADKIT_INLINE static V add(V sum, V d, const Powers<T>&) {
@@ -122,7 +122,7 @@ struct MaxNorm : NormDefaults {
 };
 
 struct AnyNorm : RootedNorm {
-  static constexpr int kRowsAtOnce = 2;
+  static constexpr int kRowsAtOnce = kPowerRows;
   static constexpr bool kInterleaves = true;
 
   template <class V, int n, class T>

@@ -43,6 +43,12 @@ struct TermDefaults {
   // Whether `factors` also takes arrays, to interleave their long chains of instructions.
   static constexpr bool kInterleaves = false;
 
+  // Weight number `index` in every lane.
+  template <class T>
+  GRADKIT_INLINE static Vec<T> broadcast(int, const T* weight) {
+    return splat(*weight);
+  }
+
   // For any g, c and d.
   template <class V>
   static Factors<V> careful_factors(V d, V g, V c, LaneOf<V> p) {
@@ -69,7 +75,7 @@ struct TermDefaults {
 };
 
 struct HalfTerm : TermDefaults {
-  static constexpr int kRowsAtOnce = 1;
+  static constexpr int kRowsAtOnce = kRootRows;
 
   template <class V>
   GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
@@ -89,21 +95,21 @@ struct OneTerm : TermDefaults {
 
   template <class V>
   GRADKIT_INLINE static auto weigh(V g, V, V* weights) {
-    weights[0] = g / 2;
+    weights[0] = g / kSignSize;
     return is_unsafe(weights[0], g);
   }
   template <class V>
   GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
-    return {weights[0], twice_sign(d)};
+    return {weights[0], scaled_sign(d)};
   }
   template <class V>
   static Factors<V> careful_factors(V d, V g, V, LaneOf<V>) {
-    return {g, nan_if(d != d, twice_sign(d) / 2)};
+    return {g, nan_if(d != d, scaled_sign(d) / kSignSize)};
   }
 };
 
 struct OneAndHalfTerm : TermDefaults {
-  static constexpr int kRowsAtOnce = 1;
+  static constexpr int kRowsAtOnce = kRootRows;
 
   template <class V>
   GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
@@ -143,17 +149,27 @@ struct ThreeTerm : TermDefaults {
 
 struct MaxTerm : TermDefaults {
   static constexpr int kWeights = 2;
+  // Each weight of each row takes an address register.
+  static constexpr int kRowsAtOnce = lesser(kCheapRows, 4);
   static constexpr bool kDividesByDistance = false;
   static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
   GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
-    weights[1] = c;
-    return OneTerm::weigh(g, c, weights) | (c != c);
+    const auto unsafe = OneTerm::weigh(g, c, weights) | (c != c);
+    weights[0] = keep_if(c > 0, weights[0]);
+    weights[1] = size_key(c);
+    return unsafe;
+  }
+  // GCC folds a broadcast into a bitwise instruction only if it was read as an integer.
+  template <class T>
+  GRADKIT_INLINE static Vec<T> broadcast(int index, const T* weight) {
+    if (index == 0) return splat(*weight);
+    return bit_cast<Vec<T>>(splat(read<typename Format<T>::Unsigned>(weight)));
   }
   template <class V>
   GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
-    return {weights[0], twice_sign(keep_if(abs(d) == weights[1], d))};
+    return {weights[0], scaled_sign_at_size(d, weights[1])};
   }
   template <class V>
   static Factors<V> careful_factors(V d, V g, V c, LaneOf<V> p) {
@@ -166,7 +182,7 @@ struct MaxTerm : TermDefaults {
 struct AnyTerm : TermDefaults {
   static constexpr int kWeights = 3;
   static constexpr bool kInterleaves = true;
-  static constexpr int kRowsAtOnce = 2;
+  static constexpr int kRowsAtOnce = kPowerRows;
   static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
@@ -215,9 +231,10 @@ GRADKIT_INLINE void for_each_term(const Differences& difference_of, const Weight
     Term::factors(d, weights_of, p, terms);
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA { use(i, terms[i]); });
   } else {
-    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      use(i, Term::factors(difference_of(i), weights_of(i), p));
-    });
+    Vec<T> d[n];
+    in_batches<n>([&](auto i) GRADKIT_INLINE_LAMBDA { d[i] = difference_of(i); },
+                  [&](auto i)
+                      GRADKIT_INLINE_LAMBDA { use(i, Term::factors(d[i], weights_of(i), p)); });
   }
 }
 

@@ -10,11 +10,31 @@ namespace gradkit::GRADKIT_ISA {
 
 using namespace cdist;
 
-// Kernels take this many vectors of a few rows at once. Four rows of two are eight independent
-// sums, enough to hide an FMA's latency.
-inline constexpr int kStripVectors = 2;
-// Costly arithmetic has no registers to spare, and takes fewer rows.
-inline constexpr int kCheapRows = 4;
+// Kernels take a strip of this many vectors from several rows at once, with a broadcast value for
+// each row. A broadcast takes an adder's turn, so two vectors share it. But AVX-512 folds one that
+// is used only once into its instruction, for nothing.
+inline constexpr int kStripVectors = kVectorBytes < kLineBytes ? 2 : 1;
+// Eight independent sums hide an FMA's latency.
+inline constexpr int kCheapRows = 8 / kStripVectors;
+// A root keeps the divider busy with two.
+inline constexpr int kRootRows = 2 / kStripVectors;
+// A power needs four registers for each.
+inline constexpr int kPowerRows = 4 / kStripVectors;
+
+// The next smaller group, for the rows that are left over. One vector of one row would be slow.
+constexpr int fewer_rows(int rows) { return kStripVectors == 1 ? rows / 2 : 1; }
+
+// Calls first(i) and then second(i) for each i below n. With registers to spare, a few of the first
+// go together: subtractions that alternate with their FMAs leave Zen's units idle a sixth of the
+// time.
+template <int n, class First, class Second>
+GRADKIT_INLINE void in_batches(const First& first, const Second& second) {
+  constexpr int kBatch = kRegisters > 16 && n % 4 == 0 ? 4 : 1;
+  unroll<n / kBatch>([&](auto batch) GRADKIT_INLINE_LAMBDA {
+    unroll<kBatch>([&](auto i) GRADKIT_INLINE_LAMBDA { first(Constant<batch * kBatch + i>{}); });
+    unroll<kBatch>([&](auto i) GRADKIT_INLINE_LAMBDA { second(Constant<batch * kBatch + i>{}); });
+  });
+}
 
 inline constexpr int kPassDepth = pairwise_depth(kPassLength / kRunLength);
 

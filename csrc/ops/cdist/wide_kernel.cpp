@@ -60,7 +60,7 @@ GRADKIT_INLINE void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t 
     if constexpr (Term::kNeedsPlainDifferences) a[i] = plain_subtrahend(a[i]);
   });
   for (int64_t run = 0, j = 0;; ++run) {
-    if constexpr (rows == 1) tile.ahead->step();
+    tile.ahead->step();
     unroll<kCount>([&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] = V{}; });
     for (const int64_t end = lesser(columns, j + kRunLength); j < end; ++j, b += column_stride) {
       V point[vectors], column_sums[vectors], weights[rows][kPairPlanes] = {};
@@ -73,7 +73,7 @@ GRADKIT_INLINE void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t 
         unroll<kPairPlanes>([&](auto k) GRADKIT_INLINE_LAMBDA {
           if constexpr (k < Term::kWeights || (guarded && k >= kGradPlane))
             weights[i / vectors][k] =
-                splat(planes[k * plane_values + i / vectors * plane_pitch + j]);
+                Term::broadcast(k, planes + k * plane_values + i / vectors * plane_pitch + j);
         });
         return weights[i / vectors];
       };
@@ -108,10 +108,7 @@ template <class Term, bool guarded, bool both, int rows, int vectors, class T>
 [[gnu::noinline]] void add_groups(const BackwardTile<T>& given, int64_t row, int64_t end,
                                   int64_t offset) {
   const BackwardTile<T> tile = given;
-  for (; row < end; row += rows) {
-    if constexpr (rows > 1) tile.ahead->step();
-    add_strip<Term, guarded, both, rows, vectors>(tile, row, offset);
-  }
+  for (; row < end; row += rows) add_strip<Term, guarded, both, rows, vectors>(tile, row, offset);
 }
 
 // Which rows need the guarded arithmetic.
@@ -127,32 +124,35 @@ struct GuardedRows {
   }
 };
 
+// Adds the largest groups that start at `row`, of at most `rows` each. Returns where they end.
+template <class Term, bool both, int rows, int vectors, class T>
+GRADKIT_INLINE int64_t add_next_rows(const BackwardTile<T>& tile, int64_t row, int64_t offset,
+                                     const GuardedRows& guarded) {
+  if (row + rows <= tile.rows && !guarded.any_of(row, rows)) {
+    const int64_t end = row + (guarded.any ? 1 : (tile.rows - row) / rows) * rows;
+    add_groups<Term, false, both, rows, vectors>(tile, row, end, offset);
+    return end;
+  }
+  if constexpr (rows > 1) {
+    return add_next_rows<Term, both, fewer_rows(rows), vectors>(tile, row, offset, guarded);
+  } else {
+    for (int v = 0; v < vectors; ++v)
+      add_groups<Term, true, both, 1, 1>(tile, row, row + 1, offset + v * kVectorBytes);
+    return row + 1;
+  }
+}
+
 // All rows over one strip of the columns' coordinates, which stays in L1 meanwhile.
 template <class Term, bool both, int vectors, class T>
 void add_rows(const BackwardTile<T>& tile, int64_t offset, const GuardedRows& guarded) {
-  constexpr int kTogether = Term::kRowsAtOnce;
-  for (int64_t row = 0; row < tile.rows;) {
-    if (kTogether > 1 && row + kTogether <= tile.rows && !guarded.any_of(row, kTogether)) {
-      const int64_t end = row + (guarded.any ? 1 : (tile.rows - row) / kTogether) * kTogether;
-      add_groups<Term, false, both, kTogether, vectors>(tile, row, end, offset);
-      row = end;
-    } else if (!guarded.any_of(row, 1)) {
-      add_groups<Term, false, both, 1, vectors>(tile, row, row + 1, offset);
-      ++row;
-    } else {
-      for (int v = 0; v < vectors; ++v)
-        add_groups<Term, true, both, 1, 1>(tile, row, row + 1, offset + v * kVectorBytes);
-      ++row;
-    }
-  }
+  for (int64_t row = 0; row < tile.rows;)
+    row = add_next_rows<Term, both, Term::kRowsAtOnce, vectors>(tile, row, offset, guarded);
 }
 
 template <class Term, bool both, class T>
 void add_strips(const BackwardTile<T>& tile, const GuardedRows& guarded) {
   const int64_t vectors = ceil_div(tile.coordinates, kLanes<T>);
-  const int64_t steps = tile.rows < Term::kRowsAtOnce
-                            ? tile.rows * ceil_div(tile.columns, kRunLength)
-                            : tile.rows / Term::kRowsAtOnce;
+  const int64_t steps = ceil_div(tile.rows, Term::kRowsAtOnce) * ceil_div(tile.columns, kRunLength);
   tile.ahead->spread_over(ceil_div(vectors, kStripVectors) * steps);
   int64_t vector = 0;
   for (; vector + kStripVectors <= vectors; vector += kStripVectors) {

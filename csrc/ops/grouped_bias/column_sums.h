@@ -43,7 +43,7 @@ GRADKIT_INLINE void add_rows(DenseRows rows, const Vec<Compute<S>>* start, const
     for (int64_t row = 0; row < rows.count; ++row) {
       const std::byte* strip = rows.data + vector * kStep + row * rows.stride;
       unroll<vectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
-        if (i * kStep % kLineBytes == 0) prefetch(strip + i * kStep + ahead);
+        if (i * kStep % kLineBytes == 0) prefetch_to_l2(strip + i * kStep + ahead);
         sums[i] += load_vector(strip + i * kStep);
       });
     }
@@ -90,9 +90,14 @@ template <class S, class V>
   constexpr int64_t kTurnColumns = 256 / kItemBytes<S>;
   const DenseRows rows = given;
   for (int64_t step = 0; step < kRunLength && step < rows.count; ++step) {
+    // Near its end, a stream is fetched from where it will go on: past the other runs.
+    const bool ending =
+        magnitude((kRunLength - step) * rows.stride) <= magnitude(rows.prefetch_bytes);
+    const int64_t ahead = rows.prefetch_bytes +
+                          (ending ? greater<int64_t>(rows.count - kRunLength, 0) * rows.stride : 0);
     const auto take_turns = [&](int64_t column, int64_t columns) GRADKIT_INLINE_LAMBDA {
       const DenseRows part{rows.data + column * kItemBytes<S>, rows.stride, rows.count, columns,
-                           rows.prefetch_bytes};
+                           ahead};
       V* total = totals + column / kLanes<Compute<S>>;
       for (int64_t row = step; row < rows.count; row += kRunLength, total += pitch) {
         add_rows_into<S>(part.slice(row, 1), step > 0 ? total : nullptr, total);

@@ -27,8 +27,8 @@ constexpr int64_t kPanelBytes = 16 << 10;
 constexpr int64_t kLongRowBytes = 2048;
 // A shorter stream ends before that prefetcher is up to speed, so runs make better ones than rows.
 constexpr int64_t kStreamBytes = 8192;
-// For each stream: together they cover the wait for memory.
-constexpr int64_t kPrefetchBytes = 384;
+// For each stream. A third of this is up to a quarter slower, and more gains nothing.
+constexpr int64_t kPrefetchBytes = 3072;
 // A tile of strided input takes half of the L1 cache, unless a run of rows needs more. Its rows are
 // one line if the input is transposed, so that each column is read in long stretches.
 constexpr int64_t kTileBytes = 16 << 10;
@@ -175,7 +175,8 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
                                          : Reading::kRunsInTurn;
     work_.reading =
         end_to_end && bytes < kStreamBytes ? Reading::kRunsInTurn : work_.few_runs_reading;
-    work_.prefetch_bytes = long_rows ? kPrefetchBytes : ceil_div(kPrefetchBytes, bytes) * stride;
+    work_.prefetch_bytes = long_rows ? std::min(kPrefetchBytes, bytes - kLineBytes)
+                                     : ceil_div(kPrefetchBytes, bytes) * stride;
     work_.short_rows = std::clamp<int64_t>(kLongRowBytes / (work_.panel_columns * item()),
                                            2 * kSumStreams, kRunLength);
   }

@@ -7,10 +7,10 @@
 
 namespace gradkit::GRADKIT_ISA::unfold {
 
-// The offset may lie outside the tensor.
-GRADKIT_INLINE void prefetch_at(const std::byte* tensor, int64_t offset) {
-  const auto address = reinterpret_cast<uintptr_t>(tensor) + static_cast<uintptr_t>(offset);
-  prefetch(reinterpret_cast<const void*>(address));
+// For prefetching. The offset may lie outside the tensor.
+GRADKIT_INLINE const void* address_at(const std::byte* tensor, int64_t offset) {
+  return reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(tensor) +
+                                       static_cast<uintptr_t>(offset));
 }
 
 class Lookahead {
@@ -110,7 +110,7 @@ class Lookahead {
   GRADKIT_INLINE void fetch() {
     int64_t at = at_;
     for (const int64_t end = lesser(goal_, end_); at < end; at += kLineBytes) {
-      prefetch_at(grad_out_, at);
+      prefetch_to_l2(address_at(grad_out_, at));
     }
     at_ = at;
   }

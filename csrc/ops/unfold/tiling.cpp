@@ -113,7 +113,7 @@ int64_t tile_woven(Work& work, int64_t most_outputs) {
   const int64_t item = item_size(work.dtype);
   const TileAxis& inner = work.axes[kInner];
   Budget budget(work, std::min(most_outputs, values_in(work, kLargeTileBytes / 2)));
-  budget.grow(kPhase, kVectorValues);
+  budget.grow(kPhase, kLineValues);
   budget.grow(kInner, kWovenRowBytes / item);
   if (inner.extent == inner.size) {
     for (int axis : {kPhase, kOuter}) budget.grow(axis);

@@ -10,7 +10,11 @@ namespace gradkit::avx2 {
 inline constexpr Isa kIsa = Isa::kAvx2;
 inline constexpr int kRegisters = 16;
 
-using portable::twice_sign;
+using portable::keep_if;
+using portable::kSignSize;
+using portable::scaled_sign;
+using portable::scaled_sign_at_size;
+using portable::size_key;
 
 GRADKIT_INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) {
   return _mm256_fmadd_ps(a, b, c);
@@ -32,9 +36,13 @@ GRADKIT_INLINE bool any(M mask) {
 }
 
 // The bits of 2.0f, negated as an integer, are the bits of -2.0f: one instruction does it all.
-GRADKIT_INLINE Vec<float> twice_sign(Vec<float> x) {
+GRADKIT_INLINE Vec<float> scaled_sign(Vec<float> x) {
   return bit_cast<Vec<float>>(
       _mm256_sign_epi32(bit_cast<__m256i>(splat(2.0f)), bit_cast<__m256i>(x)));
+}
+
+GRADKIT_INLINE Vec<float> scaled_sign_at_size(Vec<float> x, Vec<float> key) {
+  return scaled_sign(keep_if(_mm256_andnot_ps(splat(-0.0f), x) == key, x));
 }
 
 GRADKIT_INLINE Bits<float> widen_halves(Halves halves) {

@@ -17,9 +17,6 @@ namespace gradkit::avx512 {
 inline constexpr Isa kIsa = Isa::kAvx512;
 inline constexpr int kRegisters = 32;
 
-// AVX2's sign instruction has no 512-bit form.
-using portable::twice_sign;
-
 GRADKIT_INLINE Vec<float> fma(Vec<float> a, Vec<float> b, Vec<float> c) {
   return _mm512_fmadd_ps(a, b, c);
 }
@@ -38,6 +35,49 @@ template <class M>
 GRADKIT_INLINE bool any(M mask) {
   const auto words = bit_cast<__m512i>(mask);
   return _mm512_test_epi32_mask(words, words) != 0;
+}
+
+// As a selection, it becomes a mask on the instruction that makes `x`.
+template <class V, class M>
+GRADKIT_INLINE V keep_if(M mask, V x) {
+  if constexpr (sizeof(mask[0]) == sizeof(x[0])) {
+    return mask ? x : V{};
+  } else {
+    return portable::keep_if(mask, x);
+  }
+}
+
+// Replaces each lane by a constant for its class. The table has a hexadecimal digit for each class,
+// and from the highest they are: positive, negative, +infinity, -infinity, 1, zero, and two kinds
+// of NaN. The digits 8, 9 and A stand for 0, -1 and 1.
+GRADKIT_INLINE Vec<float> by_class(Vec<float> x, uint32_t table) {
+  return _mm512_fixupimm_ps(x, x, bit_cast<__m512i>(splat(table)), 0);
+}
+GRADKIT_INLINE Vec<double> by_class(Vec<double> x, uint32_t table) {
+  return _mm512_fixupimm_pd(x, x, bit_cast<__m512i>(splat<uint64_t>(table)), 0);
+}
+
+inline constexpr int kSignSize = 1;
+
+template <class V>
+GRADKIT_INLINE V scaled_sign(V x) {
+  return by_class(x, 0xA9A9A888);
+}
+
+template <class V>
+GRADKIT_INLINE V flip_bits(V x, V flips) {
+  return bit_cast<V>(bit_cast<Bits<LaneOf<V>>>(x) ^ bit_cast<Bits<LaneOf<V>>>(flips));
+}
+
+// The key's bits turn a value of its size, and no other, into an infinity.
+template <class V>
+GRADKIT_INLINE V size_key(V size) {
+  return flip_bits(size, splat<LaneOf<V>>(__builtin_inf()));
+}
+
+template <class V>
+GRADKIT_INLINE V scaled_sign_at_size(V x, V key) {
+  return by_class(flip_bits(x, key), 0x88A98888);
 }
 
 GRADKIT_INLINE Bits<float> widen_halves(Halves halves) {

@@ -12,11 +12,15 @@ inline constexpr int kRegisters = 32;
 
 using portable::finish_streaming;
 // NEON's own minimum and maximum treat NaN and -0 otherwise than x86's do.
+using portable::keep_if;
+using portable::kSignSize;
 using portable::max;
 using portable::min;
 using portable::narrow_to_halves;
 using portable::read_words;
-using portable::twice_sign;
+using portable::scaled_sign;
+using portable::scaled_sign_at_size;
+using portable::size_key;
 using portable::widen_halves;
 using portable::write_streaming;
 

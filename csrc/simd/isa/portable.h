@@ -46,13 +46,38 @@ GRADKIT_INLINE bool any(M mask) {
   return found != 0;
 }
 
-// 2, -2 or 0 by the sign of `x`, which must be neither -0 nor NaN.
+// `x` where `mask` holds, and +0 elsewhere. The mask's lanes may be narrower than x's.
+template <class V, class M>
+GRADKIT_INLINE V keep_if(M mask, V x) {
+  return bit_cast<V>(bit_cast<M>(x) & mask);
+}
+
+// The size of a sign is the power of two that an instruction set makes fastest. Callers divide
+// the other factor by it.
+inline constexpr int kSignSize = 2;
+
+// kSignSize, its negative or +0, by the sign of `x`, which must be neither -0 nor NaN.
 template <class V>
-GRADKIT_INLINE V twice_sign(V x) {
+GRADKIT_INLINE V scaled_sign(V x) {
   using T = LaneOf<V>;
-  const Bits<T> two =
-      (bit_cast<Bits<T>>(x) & bit_cast<Bits<T>>(splat<T>(-0.0))) | bit_cast<Bits<T>>(splat<T>(2));
-  return bit_cast<V>(two & bit_cast<Bits<T>>(x != 0));
+  const Bits<T> sign = bit_cast<Bits<T>>(x) & bit_cast<Bits<T>>(splat<T>(-0.0));
+  return keep_if(x != 0, bit_cast<V>(sign | bit_cast<Bits<T>>(splat<T>(kSignSize))));
+}
+
+// A size in the form that scaled_sign_at_size takes.
+template <class V>
+GRADKIT_INLINE V size_key(V size) {
+  return size;
+}
+
+// scaled_sign(x) where x's magnitude is the key's size, and +0 elsewhere. For a size that is not
+// positive it is any finite number.
+template <class V>
+GRADKIT_INLINE V scaled_sign_at_size(V x, V key) {
+  using T = LaneOf<V>;
+  const Bits<T> sign = bit_cast<Bits<T>>(x) & bit_cast<Bits<T>>(splat<T>(-0.0));
+  return keep_if(bit_cast<V>(bit_cast<Bits<T>>(x) ^ sign) == key,
+                 bit_cast<V>(sign | bit_cast<Bits<T>>(splat<T>(kSignSize))));
 }
 
 GRADKIT_INLINE Bits<float> widen_halves(Halves halves) {
