@@ -17,14 +17,15 @@ pytestmark = pytest.mark.skipif(INTERPRETED, reason="this process interprets Tri
 
 ARCHITECTURES = (80, 90)
 
-# kernels/conftest.py gives these their largest errors. None may flush subnormals to zero.
+# kernels/conftest.py gives these their largest errors.
 FLOAT32_ESTIMATES = {
     "div.full.f32",
     "ex2.approx.f32",
-    "lg2.approx.f32",
     "rsqrt.approx.f32",
     "sqrt.approx.f32",
 }
+# Only these flush subnormals to zero, and `estimates` does the same in the interpreter.
+FLUSHING_ESTIMATES = {"ex2.approx.ftz.f32", "lg2.approx.ftz.f32"}
 # The first guess inside float64's logarithm, which is refined to 1 ulp.
 FLOAT64_SEED = "rcp.approx.ftz.f64"
 
@@ -100,7 +101,7 @@ EVERY_KERNEL = [
     (grouped_grad, "bfloat16"),
     (unfold_grad, "float32"),
     (cdist, "float32", 2.0),
-    (cdist_backward, "float32", 1.7),
+    (cdist_backward, "float32", 1.7, 64, 4096),
 ]
 
 # Triton turns an integer argument of 1 into a constant, and one from 2^31 up into an int64.
@@ -187,7 +188,7 @@ def test_compiled_code(architecture, call, tmp_path):
         # Triton may turn a sum of products into a matrix product, in TF32.
         assert not {name for name in used if re.match(r"atom|red\.|mma|wgmma", name)}
         inexact = {name for name in used if re.search(r"\.(approx|full|ftz)\b", name)}
-        assert inexact <= FLOAT32_ESTIMATES | {FLOAT64_SEED}
+        assert inexact <= FLOAT32_ESTIMATES | FLUSHING_ESTIMATES | {FLOAT64_SEED}
         # Without a rounding mode, the assembler may fuse these.
         assert not {name for name in used if re.fullmatch(r"(add|sub|mul)\.f\d+", name)}
         assert not re.search(r"tt\.addptr .*[ x<]i32>? loc", kernel.asm["ttir"])

@@ -14,7 +14,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from gradkit import _native
-from gradkit._triton import dispatch
+from gradkit._triton import dispatch, launch
 
 
 def compile_call(architecture, name, inputs, outputs, integers=(), p=0.0):
@@ -28,12 +28,14 @@ def compile_call(architecture, name, inputs, outputs, integers=(), p=0.0):
     kernels, run = [], triton.JITFunction.run
 
     def compile_only(kernel, *arguments, grid, warmup, **keywords):
-        assert len(grid) == 1
+        assert grid[1:] == (1, 1)
         assert 0 < grid[0] < 2**31
         kernels.append(run(kernel, *arguments, grid=grid, warmup=True, **keywords))
 
     with (
         mock.patch.object(triton.runtime.jit, "driver", SimpleNamespace(active=driver)),
+        mock.patch.object(launch, "driver", SimpleNamespace(active=driver)),
+        mock.patch.object(launch, "plans", {}),
         mock.patch.object(triton.JITFunction, "run", compile_only),
     ):
         dispatch.start(_native.operators[name], inputs, integers, p, outputs)

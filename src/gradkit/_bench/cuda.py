@@ -76,7 +76,7 @@ def _race(row: Row, settings: Settings, device: str, turn: timing.Turn) -> Measu
     if not isinstance(row.problem, Cdist):
         # A copy reads and writes each of its bytes, so half as many make the same traffic.
         traffic = sum(tensor.nbytes for tensor in (*tensors, out))
-        source = torch.zeros(traffic // 2, dtype=torch.uint8, device=device)
+        source = torch.randint(256, (traffic // 2,), dtype=torch.uint8, device=device)
         copy = partial(torch.empty_like(source).copy_, source)
         ceilings = {WITH_OUT: partial(ours, out=out), "device copy": copy}
 

@@ -6,7 +6,7 @@ Rules that every kernel keeps:
 - An integer argument that equals 1 arrives as a constant, so none is assumed to be a tensor.
 - Tiles follow from the shapes and strides alone, and sums go through `summation`, whose order does
   not depend on how the compiler spreads a tile over threads.
-- The interpreter and the GPU run the same source; `powers.log2_parts` has the one exception.
+- The interpreter and the GPU run the same source; `IN_INTERPRETER` marks the exceptions.
 """
 
 import functools

@@ -1,41 +1,59 @@
 """cdist's gradient. A program holds a tile of x1 and of its gradient, and walks over x2's points.
 
-A term is formed as `g * (a power of abs(d) / c)`, never through a weight such as `g / c`, which
-could leave the range when the term does not. So no pair needs a second try.
+It adds the quick terms of `cdist_terms`, and starts again with the careful ones if a sum is not
+finite. The sums have the axes (chunks, rows, slices, lanes). Lanes are threads that share a row's
+coordinates, a few chunks to each, and slices are threads that share its partners.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
 from gradkit._triton.cdist_forward import cdist as find_distances
-from gradkit._triton.launch import launch, program_number
-from gradkit._triton.layout import (
-    block_for,
-    block_indices,
-    ceil_div,
-    fold,
-    offsets,
-    pick,
-    warps_for,
+from gradkit._triton.cdist_terms import (
+    add_quick_terms,
+    careful_terms,
+    pair_factors,
+    quick_points,
+    quick_total,
 )
-from gradkit._triton.powers import (
-    log2_parts,
-    register_cost,
-    rounded_order,
-    smallest_normal,
-    times_power,
-)
+from gradkit._triton.launch import Launch, planned, program_number
+from gradkit._triton.layout import WARP, block_for, block_indices, ceil_div, fold, offsets, pick
+from gradkit._triton.powers import rounded_order
 from gradkit._triton.storage import load, store, zeros_for
-from gradkit._triton.summation import INF, compensated_add, partial_sums, split_steps, tree_sum
+from gradkit._triton.summation import (
+    INF,
+    RUN,
+    SharedSum,
+    carry,
+    share_strides,
+    split_steps,
+    tree_sum,
+)
+from gradkit._triton.unrolling import unrolled
 
-# The most that a float32 tile holds at once: sums, terms, pairs, and values of x2.
-_SUMS = 1024
-_TERMS = 8192
-_PAIRS = 1024
-_VALUES = 4096
+_THREADS = 128
+_MOST_THREADS = 256
+_CHUNKS = 4
+_ROWS = 8
+_UNROLL = 8
+_PAIRS = 16
+_ENOUGH_WARPS = 1024
+_LEAST_ROWS = 2
+_REGISTERS = 255
+_SPLIT = 1
+
+
+class _Tile(NamedTuple):
+    chunks: int
+    rows: int
+    slices: int
+    lanes: int
+    unroll: int
+    warps: int
 
 
 def cdist_backward(
@@ -82,10 +100,24 @@ def _gradient(
     out: torch.Tensor,
     p: float,
 ) -> None:
+    if plan := _plan(grad, x1, x2, cdist, out, p):
+        plan(grad, x1, x2, cdist, out=out)
+    else:
+        out.zero_()
+
+
+@planned
+def _plan(
+    grad: torch.Tensor,
+    x1: torch.Tensor,
+    x2: torch.Tensor,
+    cdist: torch.Tensor,
+    out: torch.Tensor,
+    p: float,
+) -> SharedSum | None:
     p, order = rounded_order(p, x1)
     if p == 0 or grad.numel() == 0 or out.numel() == 0:
-        out.zero_()
-        return
+        return None
     *batch, rows, columns = grad.shape
     width = x1.shape[-1]
     missing = (None,) * (grad.ndim - x1.ndim)
@@ -101,113 +133,181 @@ def _gradient(
     )
     partners = math.prod(partner_sizes)
 
-    # At p = inf a thread keeps three values for each pair, and not two.
-    cost = max(register_cost(x1, order), 2 if order == math.inf else 1)
-    if len(partner_sizes) > 1:  # Finding a partner then takes 64-bit divisions.
-        cost = min(2 * cost, 8)
-    tile_partners, tile_rows, tile_width = _tile(partners, rows, width, cost)
-    grid = (ceil_div(width, tile_width), ceil_div(rows, tile_rows), math.prod(pick(batch, kept)))
-    shares, steps = split_steps(ceil_div(partners, tile_partners), math.prod(grid), least=8)
+    kept_batches = math.prod(pick(batch, kept))
+    tile = _tile(kept_batches, rows, partners, width, x1.element_size() == 8, order)
+    grid = (ceil_div(width, tile.chunks * tile.lanes), ceil_div(rows, tile.rows), kept_batches)
+    step = tile.unroll * tile.slices
+    shares, steps = split_steps(
+        ceil_div(partners, step), max(1, math.prod(grid) * tile.warps // _SPLIT), least=4
+    )
 
-    with partial_sums(out, shares) as sums:
-        batch_layout = fold(
-            pick(batch, kept),
-            *(pick(tensor.stride(), kept) for tensor in (x1, x2, grad, cdist, sums[0])),
-        )
-        launch(
-            _backward,
-            math.prod(grid) * shares,
-            *(x1, x1.stride()[-2:], x2, x2.stride(-1), grad, grad.stride(-2)),
-            *(cdist, cdist.stride(-2), sums, (*sums.stride()[-2:], sums.stride(0))),
-            *(*batch_layout, partner_sizes, *partner_strides),
-            *(rows, partners, width, steps, grid, p),
-            ORDER=order,
-            PARTNERS=tile_partners,
-            ROWS=tile_rows,
-            WIDTH=tile_width,
-            num_warps=warps_for(tile_partners * tile_rows * tile_width, 8),
-            # With no stated limit, the assembler spills a few values to fit one more program.
-            maxnreg=255,
-        )
-
-
-def _tile(partners: int, rows: int, width: int, cost: int) -> tuple[int, int, int]:
-    """A costly tile gives up width first.
-
-    With fewer pairs than threads, the compiler repeats a pair's work for each coordinate.
-    """
-    tile_width = block_for(width, 64 // cost)
-    tile_rows = block_for(rows, min(_SUMS // tile_width, _PAIRS // 8) // cost)
-    most = min(_TERMS // (tile_rows * tile_width), _PAIRS // tile_rows, _VALUES // tile_width)
-    return block_for(partners, most // cost), tile_rows, tile_width
+    share_stride, *sum_strides = share_strides(out, shares)
+    batch_layout = fold(
+        pick(batch, kept),
+        *(pick(tensor.stride(), kept) for tensor in (x1, x2, grad, cdist)),
+        pick(sum_strides, kept),
+    )
+    backward = Launch(
+        _backward,
+        math.prod(grid) * shares,
+        *(x1.stride()[-2:], x2.stride(-1), grad.stride(-2), cdist.stride(-2)),
+        (*sum_strides[-2:], share_stride),
+        *(*batch_layout, partner_sizes, *partner_strides),
+        *(rows, partners, width, steps, grid, p),
+        ORDER=order,
+        CHUNKS=tile.chunks,
+        ROWS=tile.rows,
+        SLICES=tile.slices,
+        LANES=tile.lanes,
+        UNROLL=tile.unroll,
+        # The bound has less room to spare where the terms take logarithms.
+        RUN=RUN if order is None else 2 * RUN,
+        num_warps=tile.warps,
+        maxnreg=_REGISTERS,
+    )
+    return SharedSum(backward, out, shares)
 
 
-@triton.jit
-def _sign(d: tl.tensor) -> tl.tensor:
-    """NaN for a NaN."""
-    return tl.where(d > 0, 1, tl.where(d < 0, -1, d))
-
-
-@triton.jit
-def _terms(
-    g: tl.tensor, c: tl.tensor, d: tl.tensor, p: tl.tensor, ORDER: tl.constexpr
-) -> tl.tensor:
-    """The terms of the differences d (partners, rows, width), from g and c (partners, rows)."""
-    if ORDER == INF:
-        g, elsewhere = tl.where(c == 0, 0, g)[:, :, None], tl.where(c == c, 0, c)[:, :, None]
-        terms = tl.where(tl.abs(d) == c[:, :, None], tl.where(d < 0, -g, g), elsewhere)
-    else:
-        g, c = tl.where(c == 0, 0, g), tl.where(c == 0, 1, c)
-        if ORDER == 0.5:
-            ratio = tl.sqrt(c)[:, :, None] * tl.where(d == 0, 0, _reciprocal_root(tl.abs(d)))
-            terms = g[:, :, None] * tl.where(d < 0, -ratio, ratio)
-        elif ORDER == 1.5:
-            ratio = _reciprocal_root(c)[:, :, None] * tl.sqrt(tl.abs(d))
-            terms = g[:, :, None] * tl.where(d < 0, -ratio, ratio)
-        elif ORDER is not None:
-            # A subnormal c has no reciprocal, so g takes over part of it.
-            fraction_bits: tl.constexpr = c.dtype.fp_mantissa_width
-            lift = tl.where(tl.abs(c) < smallest_normal(c), 2.0**fraction_bits, 1.0)
-            inverse = 1 / (c * lift)
-            if ORDER == 2:
-                terms = (g * lift)[:, :, None] * (inverse[:, :, None] * d)
-            else:
-                ratio = tl.abs(inverse)[:, :, None] * d
-                terms = (g * lift * lift)[:, :, None] * ratio * tl.abs(ratio)
+def _tile(
+    batches: int, rows: int, partners: int, width: int, double: bool, order: float | None
+) -> _Tile:
+    most_chunks = _CHUNKS // 2 if double else _CHUNKS
+    tile_width = block_for(width, most_chunks * WARP)
+    chunks = min(most_chunks, tile_width)
+    lanes = tile_width // chunks
+    cost = (2 if double else 1) * (2 if order is None else 1)
+    unroll = block_for(partners, max(1, min(_UNROLL, 4 * lanes) // cost // (2 if cost == 4 else 1)))
+    most_slices = block_for(ceil_div(partners, unroll), _MOST_THREADS // lanes)
+    slices = min(most_slices, WARP // lanes)
+    own_rows = block_for(
+        min(rows, 2 * partners),
+        min(_ROWS // (cost if order is None else 1), _PAIRS * lanes // unroll // cost),
+    )
+    lines = batches * ceil_div(width, tile_width) * lanes
+    while lines * slices * ceil_div(rows, own_rows) < _ENOUGH_WARPS * WARP:
+        if slices < most_slices:
+            slices *= 2
+        elif own_rows > _LEAST_ROWS:
+            own_rows //= 2
         else:
-            power = p - 1
-            # No distance is negative, but a whole power of one is defined.
-            parity = power - 2 * tl.floor(0.5 * power)
-            turn = tl.where(parity == 0, 1, tl.where(parity == 1, -1, float("nan")))
-            g = tl.where(c < 0, g * turn, g)
-            c_whole, c_fraction = log2_parts(tl.abs(c))
-            # Where g is 0 the power is made 0, because one that overflowed would give a NaN.
-            c_whole = tl.where((g == 0) & (c == c), power * INF, c_whole)
-            whole, fraction = log2_parts(tl.abs(d))
-            whole, fraction = whole - c_whole[:, :, None], fraction - c_fraction[:, :, None]
-            terms = times_power(g[:, :, None], whole, fraction, power, p - (power + 1))
-            terms = tl.where(d == 0, 0, tl.where(d < 0, -terms, terms))
-    return terms
+            break
+    tile_rows = block_for(rows, own_rows * max(1, _THREADS // (lanes * slices)))
+    warps = ceil_div(lanes * slices * max(1, tile_rows // own_rows), WARP)
+    return _Tile(chunks, tile_rows, slices, lanes, unroll, warps)
 
 
 @triton.jit
-def _reciprocal_root(x: tl.tensor) -> tl.tensor:
-    """A GPU's float32 estimate is within 2 ulp. Its float64 one comes with no such promise."""
-    return 1 / tl.sqrt(x) if x.dtype == tl.float64 else tl.rsqrt(x)
+def _load_step(
+    sources: tl.tuple, step: tl.tensor, COUNT: tl.constexpr, ORDER: tl.constexpr
+) -> tuple[tl.tensor, tl.tensor, tl.tensor]:
+    """x2's points (partners, width), and g and c (partners, rows). Beyond the end all are 0."""
+    x2, in_width, grad, cdist, in_rows, end, layout = sources
+    sizes, x2_strides, g_strides, c_strides = layout
+    partner = block_indices(step, COUNT)[:, None]
+    others = load(x2 + offsets(partner, sizes, x2_strides), (partner < end) & in_width)
+    g = load(grad + offsets(partner, sizes, g_strides), (partner < end) & in_rows)
+    c = g
+    if ORDER != 1:
+        c = load(cdist + offsets(partner, sizes, c_strides), (partner < end) & in_rows)
+    return others, g, c
+
+
+@triton.jit
+def _by_partner(values: tl.tensor, like: tl.tensor, OF_PAIRS: tl.constexpr) -> tl.tuple:
+    """One of `_load_step`'s tiles, as the sums `like` meet it: one partner of each slice a time.
+
+    The order of the partners is the one in which the larger tile needs no exchange between threads.
+    """
+    slices: tl.constexpr = like.shape[2]
+    unroll: tl.constexpr = values.shape[0] // slices
+    if like.shape[3] == 1:
+        values = tl.permute(tl.reshape(values, (slices, unroll, values.shape[1])), (1, 0, 2))
+    else:
+        values = tl.reshape(values, (unroll, slices, values.shape[1]))
+    if OF_PAIRS:
+        operand = tl.permute(values, (0, 2, 1))[:, None, :, :, None]
+    else:
+        values = tl.reshape(values, (unroll, slices, like.shape[3], like.shape[0]))
+        operand = tl.permute(values, (0, 3, 1, 2))[:, :, None, :, :]
+    return unrolled(operand, like)
+
+
+@triton.jit
+def _quick_sums(
+    points: tl.tensor,
+    sources: tl.tuple,
+    steps: tl.tuple,
+    zero: tl.tensor,
+    p: tl.tensor,
+    ORDER: tl.constexpr,
+    UNROLL: tl.constexpr,
+    RUN: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """The gradient's tile, and whether it has to be found again."""
+    count: tl.constexpr = UNROLL * zero.shape[2]
+    points = quick_points(points, ORDER)
+    total, run = zero, zero
+    loaded = _load_step(sources, steps[0], count, ORDER)
+    spoiled = zeros_for(sources[0], loaded[2].shape)
+    for first in range(steps[0], steps[1], RUN // UNROLL):
+        for step in range(first, tl.minimum(first + RUN // UNROLL, steps[1])):
+            others, g, c = loaded
+            weight, extra = pair_factors(g, c, ORDER)
+            if ORDER == INF:  # A NaN maximum equals no difference, so no term would show it.
+                spoiled = tl.fma(c, 0.0, spoiled)
+            # The next step's values arrive while this one's are in use.
+            loaded = _load_step(sources, step + 1, count, ORDER)
+            others = _by_partner(quick_points(others, ORDER), zero, OF_PAIRS=False)
+            weights = _by_partner(weight, zero, OF_PAIRS=True)
+            extras = _by_partner(extra, zero, OF_PAIRS=True)
+            for k in tl.static_range(UNROLL):
+                run = add_quick_terms(run, points - others[k], weights[k], extras[k], p, ORDER)
+        total, run = carry(total, run)
+    gradient = quick_total(_join_slices(total), ORDER)
+    again = tl.max(tl.where(tl.abs(gradient) < INF, 0, 1))
+    if ORDER == INF:
+        again |= tl.max(tl.where(spoiled == 0, 0, 1))
+    return gradient, again
+
+
+@triton.jit
+def _careful_sums(
+    points: tl.tensor,
+    sources: tl.tuple,
+    steps: tl.tuple,
+    zero: tl.tensor,
+    p: tl.tensor,
+    ORDER: tl.constexpr,
+) -> tl.tensor:
+    total, lost = zero, zero
+    for step in range(steps[0], steps[1]):
+        others, g, c = _load_step(sources, step, zero.shape[2], ORDER)
+        d = points - _by_partner(others, zero, OF_PAIRS=False)[0]
+        g, c = tl.trans(g)[None, :, :, None], tl.trans(c)[None, :, :, None]
+        total, lost = carry(total, lost + careful_terms(g, c, d, p, ORDER))
+    return _join_slices(total)
+
+
+@triton.jit
+def _join_slices(sums: tl.tensor) -> tl.tensor:
+    """The gradient's tile (rows, width)."""
+    width: tl.constexpr = sums.shape[0] * sums.shape[3]
+    by_slice = tl.permute(sums, (2, 1, 3, 0))
+    return tree_sum(tl.reshape(by_slice, (sums.shape[2], sums.shape[1], width)))
 
 
 @triton.jit
 def _backward(
     first_program: tl.tensor,
-    x1: tl.tensor,
-    x1_strides: tl.tuple,
-    x2: tl.tensor,
-    x2_coordinate_stride: tl.tensor,
     grad: tl.tensor,
-    grad_row_stride: tl.tensor,
+    x1: tl.tensor,
+    x2: tl.tensor,
     cdist: tl.tensor,
-    cdist_row_stride: tl.tensor,
     sums: tl.tensor,
+    x1_strides: tl.tuple,
+    x2_coordinate_stride: tl.tensor,
+    grad_row_stride: tl.tensor,
+    cdist_row_stride: tl.tensor,
     sum_strides: tl.tuple,
     batch_sizes: tl.tuple,
     x1_batch_strides: tl.tuple,
@@ -226,42 +326,37 @@ def _backward(
     grid: tl.tuple,
     p: tl.float64,
     ORDER: tl.constexpr,
-    PARTNERS: tl.constexpr,
+    CHUNKS: tl.constexpr,
     ROWS: tl.constexpr,
-    WIDTH: tl.constexpr,
+    SLICES: tl.constexpr,
+    LANES: tl.constexpr,
+    UNROLL: tl.constexpr,
+    RUN: tl.constexpr,
 ) -> None:
     program = program_number(first_program)
-    coordinate = block_indices(program % grid[0], WIDTH)[None, :]
+    coordinate = block_indices(program % grid[0], CHUNKS * LANES)[None, :]
     row = block_indices(program // grid[0] % grid[1], ROWS)
     batch = program // grid[0] // grid[1] % grid[2]
-    share = program // grid[0] // grid[1] // grid[2]
+    share = (program // grid[0] // grid[1] // grid[2]).to(tl.int64)
 
     mask = (row < rows)[:, None] & (coordinate < width)
     x1 += offsets(batch, batch_sizes, x1_batch_strides)
     points = load(x1 + row[:, None] * x1_strides[0] + coordinate * x1_strides[1], mask)
+    points = tl.permute(tl.reshape(points, (ROWS, LANES, CHUNKS)), (2, 0, 1))[:, :, None, :]
     x2 += offsets(batch, batch_sizes, x2_batch_strides) + coordinate * x2_coordinate_stride
     grad += offsets(batch, batch_sizes, grad_batch_strides) + row[None, :] * grad_row_stride
     cdist += offsets(batch, batch_sizes, cdist_batch_strides) + row[None, :] * cdist_row_stride
-    order = tl.full((), p, points.dtype)
 
-    total = zeros_for(x1, (ROWS, WIDTH))
-    lost = total
-    for step in range(share * steps_in_share, (share + 1) * steps_in_share):
-        # Beyond the last partner g and c are 0, and so are the terms.
-        partner = block_indices(step, PARTNERS)[:, None]
-        pairs = (partner < partners) & (row < rows)[None, :]
-        others = load(
-            x2 + offsets(partner, partner_sizes, x2_partner_strides),
-            (partner < partners) & (coordinate < width),
-        )
-        d = points[None, :, :] - others[:, None, :]
-        g = load(grad + offsets(partner, partner_sizes, grad_partner_strides), pairs)
-        if ORDER == 1:
-            terms = g[:, :, None] * _sign(d)
-        else:
-            c = load(cdist + offsets(partner, partner_sizes, cdist_partner_strides), pairs)
-            terms = _terms(g, c, d, order, ORDER)
-        total, lost = compensated_add(total, lost, tree_sum(terms))
+    first, last = share * steps_in_share, (share + 1) * steps_in_share
+    end = tl.minimum(last * (UNROLL * SLICES), partners)
+    layout = (partner_sizes, x2_partner_strides, grad_partner_strides, cdist_partner_strides)
+    sources = (x2, coordinate < width, grad, cdist, (row < rows)[None, :], end, layout)
+    zero = zeros_for(x1, (CHUNKS, ROWS, SLICES, LANES))
+    order = tl.full((), p, zero.dtype)
+
+    total, again = _quick_sums(points, sources, (first, last), zero, order, ORDER, UNROLL, RUN)
+    if again:
+        total = _careful_sums(points, sources, (first * UNROLL, last * UNROLL), zero, order, ORDER)
 
     sums += offsets(batch, batch_sizes, sum_batch_strides) + share * sum_strides[2]
     store(sums + row[:, None] * sum_strides[0] + coordinate * sum_strides[1], total, mask)

@@ -1,174 +1,254 @@
-"""Distances. A program holds a tile of pairs, and walks along the coordinates."""
+"""Distances. A program holds a tile of pairs, and walks along the coordinates.
+
+Its sums have the axes (chunks, slices, rows, lanes). Lanes are threads that share a row's columns,
+a few chunks to each. Slices are threads that share a pair's coordinates, where pairs are few.
+"""
 
 import math
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-from gradkit._triton.launch import launch, program_number
-from gradkit._triton.layout import block_for, block_indices, ceil_div, fold, offsets, warps_for
-from gradkit._triton.powers import (
-    log2_parts,
-    register_cost,
-    rounded_order,
-    smallest_normal,
-    times_power,
-)
+from gradkit._triton.estimates import flushed_exp2
+from gradkit._triton.launch import Launch, planned, program_number
+from gradkit._triton.layout import WARP, block_for, block_indices, ceil_div, fold, offsets
+from gradkit._triton.powers import log2_parts, rounded_order, smallest_normal, times_power
 from gradkit._triton.storage import compute_dtype, load, store, zeros_for
-from gradkit._triton.summation import INF, compensated_add, split_steps, tree_sum
+from gradkit._triton.summation import INF, RUN, carry, split_steps, tree_sum
+from gradkit._triton.unrolling import unrolled
 
-# The most that a float32 tile holds at once: pairs, differences, and values of either point set.
-_PAIRS = 1024
-_DIFFERENCES = 8192
-_VALUES = 2048
+_THREADS = 128
+_LANES = 16
+_CHUNKS = 4
+_ROWS = 8
+_UNROLL = 8
+_VALUES = 32
+_ENOUGH_WARPS = 1024
+_LEAST_ROWS = 2
+_REGISTERS = 255
+_RUN = tl.constexpr(2 * RUN)
+
+
+class _Tile(NamedTuple):
+    chunks: int
+    slices: int
+    rows: int
+    lanes: int
+    unroll: int
+    warps: int
 
 
 def cdist(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, p: float) -> None:
-    *batch, rows, columns = out.shape
-    width = x1.shape[-1]
-    if out.numel() == 0 or width == 0:
+    if out.numel() == 0 or x1.shape[-1] == 0:
         out.zero_()
         return
+    distances, shares = _plan(x1, x2, out, p)
+    if shares == 1:
+        distances(x1, x2, out)
+        return
+    norms = out.new_empty((*out.shape, shares), dtype=compute_dtype(out.dtype))
+    distances(x1, x2, norms)
+    # A norm is the norm of its parts' norms, and a count the sum of their counts.
+    cdist(norms, norms.new_zeros((1, shares)), out.unsqueeze(-1), rounded_order(p, x1)[0] or 1.0)
+
+
+@planned
+def _plan(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, p: float) -> tuple[Launch, int]:
+    """The launch, and how many shares of the coordinates it gives a norm of their own."""
+    *batch, rows, columns = out.shape
+    width = x1.shape[-1]
     p, order = rounded_order(p, x1)
     x1, x2 = x1.expand(*batch, rows, width), x2.expand(*batch, columns, width)
 
-    tile_rows, tile_columns, tile_width = _tile(rows, columns, width, register_cost(x1, order))
-    grid = (ceil_div(columns, tile_columns), ceil_div(rows, tile_rows), math.prod(batch))
-    shares, steps = split_steps(ceil_div(width, tile_width), math.prod(grid), least=64)
+    batches = math.prod(batch)
+    tile = _tile(batches, rows, columns, width, x1.element_size() == 8, order)
+    grid = (ceil_div(columns, tile.chunks * tile.lanes), ceil_div(rows, tile.rows), batches)
+    step = tile.unroll * tile.slices
+    shares, steps = split_steps(ceil_div(width, step), math.prod(grid), least=32)
 
-    norms = out.unsqueeze(-1)
+    strides = out.stride()
     if shares > 1:
-        norms = out.new_empty((*out.shape, shares), dtype=compute_dtype(out.dtype))
-    batch_sizes, *batch_strides = fold(
-        tuple(batch), x1.stride()[:-2], x2.stride()[:-2], norms.stride()[:-3]
-    )
-    launch(
+        strides = tuple(shares * math.prod(out.shape[axis + 1 :]) for axis in range(out.ndim))
+    batch_layout = fold(tuple(batch), x1.stride()[:-2], x2.stride()[:-2], strides[:-2])
+    distances = Launch(
         _distances,
         math.prod(grid) * shares,
-        *(x1, x1.stride()[-2:], x2, x2.stride()[-2:], norms, norms.stride()[-3:]),
-        *(batch_sizes, *batch_strides, rows, columns, width, steps, grid, p),
+        *(x1.stride()[-2:], x2.stride()[-2:], strides[-2:]),
+        *(*batch_layout, rows, columns, width, steps, grid, p),
         ORDER=order,
-        ROWS=tile_rows,
-        COLUMNS=tile_columns,
-        WIDTH=tile_width,
-        num_warps=warps_for(tile_rows * tile_columns * tile_width, 8),
+        CHUNKS=tile.chunks,
+        SLICES=tile.slices,
+        ROWS=tile.rows,
+        LANES=tile.lanes,
+        UNROLL=tile.unroll,
+        ONE_STEP=width <= step,
+        SHARED=shares > 1,
+        num_warps=tile.warps,
+        maxnreg=_REGISTERS,
     )
-    if shares > 1:
-        # A norm is the norm of its parts' norms, and a count the sum of their counts.
-        cdist(norms, norms.new_zeros((1, shares)), out.unsqueeze(-1), p or 1.0)
+    return distances, shares
 
 
-def _tile(rows: int, columns: int, width: int, cost: int) -> tuple[int, int, int]:
-    # Against a few points, the many leave room to be read 16 coordinates at a time.
-    longest, pairs = _VALUES // cost // max(4, block_for(width, 16)), _PAIRS // cost
-    tile_rows = block_for(rows, min(longest, pairs // block_for(columns, 32)))
-    tile_columns = block_for(columns, min(longest, pairs // tile_rows))
-    by_differences = _DIFFERENCES // (tile_rows * tile_columns)
-    by_values = _VALUES // max(tile_rows, tile_columns)
-    return tile_rows, tile_columns, block_for(width, min(by_differences, by_values) // cost)
-
-
-@triton.jit
-def _differences(points: tl.tuple, step: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
-    """Absolute differences (coordinates, rows, columns). Beyond the last coordinate they are 0."""
-    x1, stride1, in_rows, x2, stride2, in_columns, width = points
-    coordinate = block_indices(step, WIDTH)[:, None]
-    a = load(x1[None, :] + coordinate * stride1, (coordinate < width) & in_rows[None, :])
-    b = load(x2[None, :] + coordinate * stride2, (coordinate < width) & in_columns[None, :])
-    return tl.abs(a[:, :, None] - b[:, None, :])
-
-
-@triton.jit
-def _largest(points: tl.tuple, steps: tl.tuple, zero: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
-    """Each pair's largest difference. `tl.max` drops a NaN, but as an integer it is the largest."""
-    largest = zero.to(tl.int64 if zero.dtype == tl.float64 else tl.int32)
-    for step in range(steps[0], steps[1]):
-        bits = _differences(points, step, WIDTH).to(largest.dtype, bitcast=True)
-        # A GPU's abs may leave the sign of a NaN.
-        bits &= 2**63 - 1 if zero.dtype == tl.float64 else 2**31 - 1
-        largest = tl.maximum(largest, tl.max(bits, 0))
-    return largest.to(zero.dtype, bitcast=True)
+def _tile(
+    batches: int, rows: int, columns: int, width: int, double: bool, order: float | None
+) -> _Tile:
+    cost = (2 if double else 1) * (2 if order is None else 1)
+    unroll = block_for(width, _UNROLL)
+    row_threads = block_for(rows, _THREADS // block_for(columns, _LANES))
+    lanes = block_for(columns, _THREADS // row_threads)
+    slices = block_for(ceil_div(width, unroll), _THREADS // (row_threads * lanes))
+    warps = ceil_div(slices * row_threads * lanes, WARP)
+    values = _VALUES // unroll // (2 if double else 1)
+    chunks = block_for(ceil_div(columns, lanes), min(_CHUNKS, max(1, values * row_threads // 2)))
+    own_rows = block_for(
+        ceil_div(rows, row_threads), min(_ROWS // cost, max(1, values * lanes // 2))
+    )
+    across = batches * ceil_div(columns, chunks * lanes) * warps
+    while (
+        own_rows > _LEAST_ROWS and across * ceil_div(rows, own_rows * row_threads) < _ENOUGH_WARPS
+    ):
+        own_rows //= 2
+    return _Tile(chunks, slices, own_rows * row_threads, lanes, unroll, warps)
 
 
 @triton.jit
-def _sum_of_powers(
+def _load_step(points: tl.tuple, step: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
+    """Both sets' values (coordinates, points). Beyond the end they are 0."""
+    x1, stride1, in_rows, x2, stride2, in_columns, _, end = points
+    coordinate = block_indices(step, COUNT)[:, None]
+    return (
+        load(x1[None, :] + coordinate * stride1, (coordinate < end) & in_rows[None, :]),
+        load(x2[None, :] + coordinate * stride2, (coordinate < end) & in_columns[None, :]),
+    )
+
+
+@triton.jit
+def _by_coordinate(loaded: tl.tuple, like: tl.tensor) -> tuple[tl.tuple, tl.tuple]:
+    """`_load_step`'s tiles, as the sums `like` meet them: one coordinate of each slice a time."""
+    a, b = loaded
+    slices: tl.constexpr = like.shape[1]
+    unroll: tl.constexpr = a.shape[0] // slices
+    b = tl.permute(tl.reshape(b, (slices, unroll, like.shape[3], like.shape[0])), (1, 3, 0, 2))
+    of_columns = unrolled(b[:, :, :, None, :], like)
+    a = tl.permute(tl.reshape(a, (slices, unroll, like.shape[2])), (1, 0, 2))
+    return unrolled(a[:, None, :, :, None], like), of_columns
+
+
+@triton.jit
+def _add_term(
+    run: tl.tensor, d: tl.tensor, unit: tl.tensor, p: tl.tensor, ORDER: tl.constexpr
+) -> tl.tensor:
+    """`unit` is None, the reciprocal of a unit, or for a general p the parts of its logarithm."""
+    if ORDER is None:
+        whole, fraction = log2_parts(d)
+        # The ratio is at most 1, whatever an approximate logarithm says.
+        logarithm = tl.minimum((whole - unit[0]) + (fraction - unit[1]), 0)
+        run = tl.where(d == 0, run, run + flushed_exp2(p * logarithm))
+    else:
+        if unit is not None:
+            d *= unit
+        if ORDER == 0:
+            run += tl.where(d > 0, 1, d)
+        elif ORDER == 0.5:
+            run += tl.sqrt(d)
+        elif ORDER == 1:
+            run += d
+        elif ORDER == 1.5:
+            run = tl.fma(d, tl.sqrt(d), run)
+        elif ORDER == 2:
+            run = tl.fma(d, d, run)
+        elif ORDER == 3:
+            run = tl.fma(d * d, d, run)
+        else:
+            run = _larger(run, d)
+    return run
+
+
+@triton.jit
+def _larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
+    return tl.maximum(a, b, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def _total(
     points: tl.tuple,
-    steps: tl.tuple,
     zero: tl.tensor,
     unit: tl.tensor,
     p: tl.tensor,
     ORDER: tl.constexpr,
-    WIDTH: tl.constexpr,
+    UNROLL: tl.constexpr,
+    ONE_STEP: tl.constexpr,
 ) -> tl.tensor:
-    """The sum of `(abs(d) / unit)^p` for each pair. A `unit` of None is 1."""
+    """Each pair's sum of `(abs(d) / unit)^p`, or at p = inf its largest `abs(d)`.
+
+    A `unit` of None is 1. Otherwise it has the result's axes: (chunks, rows, lanes).
+    """
     if ORDER is None:
-        unit_whole, unit_fraction = log2_parts(unit[None, :, :])
-    elif unit is not None:
-        scale = (1 / unit)[None, :, :]
-    total, lost = zero, zero
-    for step in range(steps[0], steps[1]):
-        d = _differences(points, step, WIDTH)
-        if ORDER is None:
-            whole, fraction = log2_parts(d)
-            # The ratio is at most 1, whatever an approximate logarithm says.
-            logarithm = tl.minimum((whole - unit_whole) + (fraction - unit_fraction), 0)
-            terms = tl.where(d == 0, 0, tl.exp2(p * logarithm))
-        else:
-            if unit is not None:
-                d *= scale
-            if ORDER == 0:
-                terms = tl.where(d > 0, 1, d)
-            elif ORDER == 0.5:
-                terms = tl.sqrt(d)
-            elif ORDER == 1:
-                terms = d
-            elif ORDER == 1.5:
-                terms = d * tl.sqrt(d)
-            elif ORDER == 2:
-                terms = d * d
-            else:
-                terms = d * d * d
-        total, lost = compensated_add(total, lost, tree_sum(terms))
-    return total
+        scale = log2_parts(unit[:, None, :, :])
+    else:
+        scale = None if unit is None else (1 / unit)[:, None, :, :]
+    count: tl.constexpr = UNROLL * zero.shape[1]
+    start, stop = points[6] // count, (points[7] + (count - 1)) // count
+    total, run = zero, zero
+    loaded = _load_step(points, start, count)
+    if ONE_STEP:
+        a, b = _by_coordinate(loaded, zero)
+        for k in tl.static_range(UNROLL):
+            total = _add_term(total, tl.abs(a[k] - b[k]), scale, p, ORDER)
+    else:
+        for first in range(start, stop, _RUN // UNROLL):
+            for step in range(first, tl.minimum(first + _RUN // UNROLL, stop)):
+                a, b = _by_coordinate(loaded, zero)
+                # The next step's values arrive while this one's are in use.
+                loaded = _load_step(points, step + 1, count)
+                for k in tl.static_range(UNROLL):
+                    run = _add_term(run, tl.abs(a[k] - b[k]), scale, p, ORDER)
+            if ORDER != INF:
+                total, run = carry(total, run)
+        if ORDER == INF:
+            total = run
+    by_slice = tl.permute(total, (1, 0, 2, 3))
+    return _largest(by_slice) if ORDER == INF else tree_sum(by_slice)
 
 
 @triton.jit
-def _euclidean(
-    points: tl.tuple, steps: tl.tuple, zero: tl.tensor, mask: tl.tensor, WIDTH: tl.constexpr
-) -> tl.tensor:
-    """One pass, and a second for a tile in which some pair's squares overflow or come near zero.
+def _largest(values: tl.tensor) -> tl.tensor:
+    """Over the first axis. `tl.max` drops a NaN, but as an integer it is the largest."""
+    bits = values.to(tl.int64 if values.dtype == tl.float64 else tl.int32, bitcast=True)
+    # A GPU's abs may leave the sign of a NaN.
+    bits &= 2**63 - 1 if values.dtype == tl.float64 else 2**31 - 1
+    return tl.max(bits, 0).to(values.dtype, bitcast=True)
 
-    A pair that needs no scaling gets the same bits from both.
-    """
-    if zero.dtype == tl.float64:
-        up, down = zero + 2.0**600, zero + 2.0**-600
+
+@triton.jit
+def _root(unit: tl.tensor, total: tl.tensor, p: tl.tensor, ORDER: tl.constexpr) -> tl.tensor:
+    """`unit * total^(1/p)`."""
+    if ORDER == 2:
+        norm = unit * (tl.sqrt(total) if total.dtype == tl.float64 else tl.sqrt_rn(total))
     else:
-        up, down = zero + 2.0**90, zero + 2.0**-90
-    total = _sum_of_powers(points, steps, zero, None, None, 2, WIDTH)
-    unit = tl.where(total == INF, up, tl.where(total < smallest_normal(zero) * 2.0**40, down, 1))
-    if tl.max((mask & (unit != 1)).to(tl.int32)):
-        total = _sum_of_powers(points, steps, zero, unit, None, 2, WIDTH)
-    return unit * (tl.sqrt(total) if zero.dtype == tl.float64 else tl.sqrt_rn(total))
+        whole, fraction = log2_parts(total)
+        inverse = (1 / tl.maximum(p, smallest_normal(p)).to(tl.float64)).to(p.dtype)
+        norm = times_power(unit, whole, fraction, inverse, 0.0)
+    return norm
 
 
 @triton.jit
 def _scaled_norm(
     points: tl.tuple,
-    steps: tl.tuple,
     zero: tl.tensor,
     p: tl.tensor,
     ORDER: tl.constexpr,
-    WIDTH: tl.constexpr,
+    UNROLL: tl.constexpr,
+    ONE_STEP: tl.constexpr,
 ) -> tl.tensor:
     """In units of each pair's largest difference, no power that matters leaves the range."""
-    largest = _largest(points, steps, zero, WIDTH)
+    largest = _total(points, zero, None, p, INF, UNROLL, ONE_STEP)
     unit = largest
     if ORDER is not None:
         unit = tl.maximum(largest, smallest_normal(zero))  # So that it has a reciprocal.
-    whole, fraction = log2_parts(_sum_of_powers(points, steps, zero, unit, p, ORDER, WIDTH))
-    inverse = (1 / tl.maximum(p, smallest_normal(p)).to(tl.float64)).to(p.dtype)
-    norm = times_power(unit, whole, fraction, inverse, 0.0)
+    norm = _root(unit, _total(points, zero, unit, p, ORDER, UNROLL, ONE_STEP), p, ORDER)
     return tl.where((largest > 0) & (largest < INF), norm, largest)
 
 
@@ -176,10 +256,10 @@ def _scaled_norm(
 def _distances(
     first_program: tl.tensor,
     x1: tl.tensor,
-    x1_strides: tl.tuple,
     x2: tl.tensor,
-    x2_strides: tl.tuple,
     norms: tl.tensor,
+    x1_strides: tl.tuple,
+    x2_strides: tl.tuple,
     norm_strides: tl.tuple,
     batch_sizes: tl.tuple,
     x1_batch_strides: tl.tuple,
@@ -192,33 +272,47 @@ def _distances(
     grid: tl.tuple,
     p: tl.float64,
     ORDER: tl.constexpr,
+    CHUNKS: tl.constexpr,
+    SLICES: tl.constexpr,
     ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
-    WIDTH: tl.constexpr,
+    LANES: tl.constexpr,
+    UNROLL: tl.constexpr,
+    ONE_STEP: tl.constexpr,
+    SHARED: tl.constexpr,
 ) -> None:
     program = program_number(first_program)
-    column = block_indices(program % grid[0], COLUMNS)
+    column = block_indices(program % grid[0], CHUNKS * LANES)
     row = block_indices(program // grid[0] % grid[1], ROWS)
     batch = program // grid[0] // grid[1] % grid[2]
-    share = program // grid[0] // grid[1] // grid[2]
+    share = (program // grid[0] // grid[1] // grid[2]).to(tl.int64)
 
     x1 += offsets(batch, batch_sizes, x1_batch_strides) + row * x1_strides[0]
     x2 += offsets(batch, batch_sizes, x2_batch_strides) + column * x2_strides[0]
-    points = (x1, x1_strides[1], row < rows, x2, x2_strides[1], column < columns, width)
-    steps = (share * steps_in_share, (share + 1) * steps_in_share)
+    start = share * steps_in_share * (UNROLL * SLICES)
+    end = tl.minimum((share + 1) * steps_in_share * (UNROLL * SLICES), width)
+    points = (x1, x1_strides[1], row < rows, x2, x2_strides[1], column < columns, start, end)
     mask = (row < rows)[:, None] & (column < columns)[None, :]
-    zero = zeros_for(x1, (ROWS, COLUMNS))
+    zero = zeros_for(x1, (CHUNKS, SLICES, ROWS, LANES))
+    order = tl.full((), p, zero.dtype)
 
-    if ORDER == INF:
-        norm = _largest(points, steps, zero, WIDTH)
-    elif ORDER == 2:
-        norm = _euclidean(points, steps, zero, mask, WIDTH)
-    elif ORDER == 0 or ORDER == 0.5 or ORDER == 1:
-        norm = _sum_of_powers(points, steps, zero, None, None, ORDER, WIDTH)
+    if ORDER is None:
+        norm = _scaled_norm(points, zero, order, ORDER, UNROLL, ONE_STEP)
+    else:
+        norm = _total(points, zero, None, order, ORDER, UNROLL, ONE_STEP)
         if ORDER == 0.5:
             norm *= norm
-    else:
-        norm = _scaled_norm(points, steps, zero, tl.full((), p, zero.dtype), ORDER, WIDTH)
+        elif ORDER == 1.5 or ORDER == 2 or ORDER == 3:
+            # Within these limits no term that matters has left the range, and a root is accurate.
+            limit: tl.constexpr = 2.0**100 if ORDER == 2 else 2.0**48
+            ordinary = (norm > 1 / limit) & (norm < limit)
+            norm = _root(tl.full((), 1, zero.dtype), norm, order, ORDER)
+            exists = tl.permute(tl.reshape(mask, (ROWS, LANES, CHUNKS)), (2, 0, 1))
+            if tl.max(tl.where(exists & ~ordinary, 1, 0)):
+                scaled = _scaled_norm(points, zero, order, ORDER, 1, False)
+                norm = tl.where(ordinary, norm, scaled)
 
-    norms += offsets(batch, batch_sizes, norm_batch_strides) + share * norm_strides[2]
+    norm = tl.reshape(tl.permute(norm, (1, 2, 0)), (ROWS, CHUNKS * LANES))
+    norms += offsets(batch, batch_sizes, norm_batch_strides)
+    if SHARED:
+        norms += share
     store(norms + row[:, None] * norm_strides[0] + column[None, :] * norm_strides[1], norm, mask)

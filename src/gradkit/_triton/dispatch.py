@@ -29,6 +29,8 @@ _WITH_P: dict[str, Callable[..., None]] = {
     "cdist_backward_both": cdist_backward.cdist_backward_both,
 }
 
+_HERE = contextlib.nullcontext()
+
 
 def run(
     operator: Operator,
@@ -52,8 +54,9 @@ def run(
     on_gpu = device.type == "cuda"
     allocator = allocate_on_device if on_gpu else allocate
     results = operator.prepare(operands, integers, real, outputs, allocator, export_capsule)
+    elsewhere = on_gpu and device.index != torch.cuda.current_device()
     try:
-        with torch.cuda.device(device) if on_gpu else contextlib.nullcontext():
+        with torch.cuda.device(device) if elsewhere else _HERE:
             start(operator, operands, integers, real, results)
     except torch.OutOfMemoryError as error:
         raise MemoryError(f"{function}: cannot allocate working memory on {device}") from error
@@ -76,7 +79,7 @@ def start(
         counts, padded = integers
         # The forward's second tensor and the backward's result both have a row for each group.
         rows, biases = [*values, *results][:2]
-        ends = ends_on_device(operator, group_idx, rows, len(biases), counts, padded)
+        ends = ends_on_device(operator, group_idx, rows, biases.shape[0], counts, padded)
         _WITH_GROUPS[name](*values, ends, *results, padded)
     else:
         # unfold_grad's input sizes follow its three attributes, and are its result's shape.

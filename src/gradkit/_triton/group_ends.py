@@ -18,6 +18,7 @@ from gradkit._native import Operator
 from gradkit._triton.layout import block_indices
 
 _CHECKED_AT_ONCE = tl.constexpr(128)
+_SEARCHED_AT_ONCE = tl.constexpr(64)
 
 
 def ends_on_device(
@@ -76,6 +77,7 @@ def rows_of(
 
     The group after the last, where `group_of` puts the padding, has no rows.
     """
+    group = tl.cast(group, tl.int64)
     if ends is None:
         start = group * (rows // groups)
         end = start + rows // groups
@@ -86,6 +88,26 @@ def rows_of(
         start = tl.minimum(tl.maximum(start, 0), rows)
         end = tl.minimum(tl.maximum(end, start), rows)
     return start, end
+
+
+@triton.jit
+def group_of_one(
+    row: tl.tensor, ends: tl.tensor, stride: tl.tensor, groups: tl.tensor, rows: tl.tensor
+) -> tl.tensor:
+    """`group_of` for one row. Each step waits for memory, so it looks at many ends at once."""
+    if ends is None:
+        group = row // (rows // groups)
+    else:
+        group = row * 0
+        remaining = tl.cast(groups, tl.int64)
+        while remaining > 0:
+            # The answer is from `group` to `group + remaining`.
+            spacing = remaining // _SEARCHED_AT_ONCE + 1
+            further = group + (tl.arange(0, _SEARCHED_AT_ONCE) + 1) * spacing
+            end = tl.load(ends + (further - 1) * stride, further <= groups, other=0)
+            group += tl.sum(((further <= groups) & (end <= row)).to(tl.int32)) * spacing
+            remaining = spacing - 1
+    return group
 
 
 @triton.jit

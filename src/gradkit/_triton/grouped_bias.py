@@ -11,18 +11,40 @@ import torch
 import triton
 import triton.language as tl
 
-from gradkit._triton.group_ends import check_ends, group_of, rows_of
-from gradkit._triton.launch import launch, program_number
-from gradkit._triton.layout import Ints, block_for, block_indices, ceil_div, warps_for
+from gradkit._triton.group_ends import check_ends, group_of, group_of_one, rows_of
+from gradkit._triton.launch import (
+    Launch,
+    await_previous,
+    can_overlap,
+    let_next_start,
+    planned,
+    program_number,
+)
+from gradkit._triton.layout import (
+    WARP,
+    Ints,
+    block_for,
+    block_indices,
+    ceil_div,
+    common_unit,
+    in_units,
+)
 from gradkit._triton.storage import compute_dtype, load, store
 from gradkit._triton.summation import RUN, sum_rows
 
 # Always a whole tile, so that no two threads hold an element that is replaced in place.
 _ADD_TILE = 2048
-_SUM_TILE_BYTES = 8192
 _MAX_COLUMNS = 128
+_ROW_BYTES = 512
+_WARPS = 2
+_LOADS = 8
+_PIECE_BYTES = 65536
+_LEAST_PIECE = 128
+_TURNED_COLUMNS = 8
 _PARTIALS_COLUMNS = 32
-_PARTIALS_TILE = 2048
+_PARTIALS_ROWS = 16
+_PARTIALS_PROGRAMS = 1024
+_EARLY = True
 
 
 def grouped_bias_add(
@@ -30,18 +52,26 @@ def grouped_bias_add(
 ) -> None:
     if ends is None and out.numel() == 0:
         return
+    _plan_add(x, bias, ends, out, padded)(x, bias, ends, out)
+
+
+@planned
+def _plan_add(
+    x: torch.Tensor, bias: torch.Tensor, ends: torch.Tensor | None, out: torch.Tensor, padded: int
+) -> Launch:
     rows, width = math.prod(x.shape[:-1]), x.shape[-1]
     columns = block_for(width, _MAX_COLUMNS)
     # With nothing to write, one program still checks the ends.
     across = max(1, ceil_div(width, columns))
-    launch(
+    return Launch(
         _add,
         max(1, ceil_div(rows, _ADD_TILE // columns)) * across,
-        *(x, _strides(x), bias, bias.stride(), out, _strides(out)),
-        *(ends, _stride_of(ends), len(bias), rows, width, across),
+        *(_strides(x), bias.stride(), _strides(out)),
+        *(_stride_of(ends), len(bias), rows, width, across),
         PADDED=bool(padded),
         ROWS=_ADD_TILE // columns,
         COLUMNS=columns,
+        UNIT=common_unit(width, *_strides(x)[:2], bias.stride(0), *_strides(out)[:2]),
         debug=True,
     )
 
@@ -49,43 +79,73 @@ def grouped_bias_add(
 def grouped_bias_add_grad(
     grad_y: torch.Tensor, ends: torch.Tensor | None, out: torch.Tensor, padded: int
 ) -> None:
-    rows, (groups, width) = math.prod(grad_y.shape[:-1]), out.shape
-    if groups == 0:
+    if out.shape[0] == 0:
         return
-    columns = block_for(width, _MAX_COLUMNS)
+    sum_pieces, add_pieces, room = _plan_grad(grad_y, ends, out, padded)
+    partials = out.new_empty(room, dtype=compute_dtype(out.dtype))
+    sum_pieces(grad_y, ends, partials, out)
+    if add_pieces:
+        add_pieces(ends, partials, out)
+
+
+@planned
+def _plan_grad(
+    grad_y: torch.Tensor, ends: torch.Tensor | None, out: torch.Tensor, padded: int
+) -> tuple[Launch, Launch | None, int]:
+    """Both launches, and how many partial sums there may be between them."""
+    rows, (groups, width) = math.prod(grad_y.shape[:-1]), out.shape
+    strides, size = _strides(grad_y), grad_y.element_size()
+    turned = strides[1] < strides[2]
+    columns = block_for(width, _TURNED_COLUMNS if turned else _ROW_BYTES // size)
     across = max(1, ceil_div(width, columns))
-    # Short groups get a short tile. It stays tall enough for the partial sums to be small.
-    tallest = _SUM_TILE_BYTES // grad_y.element_size() // columns
-    tile_rows = min(tallest, max(8, block_for(rows // groups, tallest)))
-    piece_rows = RUN * tile_rows
     longest = rows // groups if ends is None else rows
+    # Short groups get a short tile.
+    tall = longest if ends is None else 2 * rows // groups
+    warp_rows = max(1, WARP * 16 // size // columns)
+    tile_rows = max(1, _WARPS * WARP * 16 // size // columns)
+    tile_rows = min(tile_rows, max(warp_rows, block_for(tall // _LOADS, tile_rows)))
+    loads = block_for(ceil_div(longest, tile_rows), _LOADS)
+    piece_rows = min(max(_LEAST_PIECE, _PIECE_BYTES // size // columns), RUN * _LOADS * tile_rows)
     marks = (rows - 1) // piece_rows if longest > piece_rows and width else 0
-    partials = out.new_empty((2 * (marks + 1), width), dtype=compute_dtype(out.dtype))
-    grouping = (ends, _stride_of(ends), groups, rows, width)
-    launch(
+    grouping = (_stride_of(ends), groups, rows, width)
+    overlap = marks > 0 and can_overlap()
+    unit = common_unit(width, *strides[:2], out.stride(0))
+    sum_pieces = Launch(
         _sum_pieces,
         (groups + marks) * across,
-        *(grad_y, _strides(grad_y), partials, out, out.stride(), *grouping, across),
+        *(strides, out.stride(), *grouping, marks, across),
         PADDED=bool(padded),
         PIECE=piece_rows,
         ROWS=tile_rows,
         COLUMNS=columns,
-        num_warps=warps_for(tile_rows * columns, 8),
+        LOADS=loads,
+        UNIT=unit,
+        OVERLAP=overlap and _EARLY,
+        num_warps=ceil_div(tile_rows * columns * size, WARP * 16),
         debug=True,
     )
+    add_pieces = None
     if marks:
         columns = block_for(width, _PARTIALS_COLUMNS)
         across = ceil_div(width, columns)
-        tile_rows = block_for(ceil_div(rows, groups * piece_rows) * 4, _PARTIALS_TILE // columns)
-        launch(
+        tile_rows = block_for(ceil_div(longest, piece_rows * _LOADS), _PARTIALS_ROWS)
+        if groups * across < 64:
+            tile_rows *= 4
+        batch = min(groups, ceil_div(groups * across, _PARTIALS_PROGRAMS))
+        add_pieces = Launch(
             _add_pieces,
-            groups * across,
-            *(partials, out, out.stride(), *grouping, across),
+            ceil_div(groups, batch) * across,
+            *(out.stride(), *grouping, batch, across),
             PIECE=piece_rows,
             ROWS=tile_rows,
             COLUMNS=columns,
-            num_warps=warps_for(tile_rows * columns, 4),
+            LOADS=_LOADS,
+            UNIT=unit,
+            OVERLAP=overlap,
+            num_warps=min(16, ceil_div(tile_rows * columns, WARP * 4)),
+            launch_pdl=overlap,
         )
+    return sum_pieces, add_pieces, 2 * (marks + 1) * width if marks else 0
 
 
 def _stride_of(ends: torch.Tensor | None) -> int:
@@ -101,15 +161,21 @@ def _strides(tensor: torch.Tensor) -> Ints:
 
 
 @triton.jit
+def _rows_in_units(strides: tl.tuple, UNIT: tl.constexpr) -> tl.tuple:
+    gap, row = in_units(strides[:2], UNIT)
+    return gap, row, strides[2]
+
+
+@triton.jit
 def _add(
     first_program: tl.tensor,
     x: tl.tensor,
-    x_strides: tl.tuple,
     bias: tl.tensor,
-    bias_strides: tl.tuple,
-    out: tl.tensor,
-    out_strides: tl.tuple,
     ends: tl.tensor,
+    out: tl.tensor,
+    x_strides: tl.tuple,
+    bias_strides: tl.tuple,
+    out_strides: tl.tuple,
     ends_stride: tl.tensor,
     groups: tl.tensor,
     rows: tl.tensor,
@@ -118,15 +184,24 @@ def _add(
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    UNIT: tl.constexpr,
 ) -> None:
     check_ends(ends, ends_stride, groups, rows, PADDED)
+    x_strides, out_strides = _rows_in_units(x_strides, UNIT), _rows_in_units(out_strides, UNIT)
+    width, bias_stride = in_units((width, bias_strides[0]), UNIT)
     program = program_number(first_program)
-    row = block_indices(program // across, ROWS)
-    group = group_of(row, ends, ends_stride, groups, rows)[:, None]
-    row, column = row[:, None], block_indices(program % across, COLUMNS)[None, :]
-    mask, grouped = (row < rows) & (column < width), group < groups
-    values = load(x + group * x_strides[0] + row * x_strides[1] + column * x_strides[2], mask)
-    shift = load(bias + group * bias_strides[0] + column * bias_strides[1], mask & grouped)
+    row = block_indices(program // across, ROWS)[:, None]
+    column = block_indices(program % across, COLUMNS)[None, :]
+    mask = (row < rows) & (column < width)
+    x += row * x_strides[1] + column * x_strides[2]
+    if ends is None:
+        group = group_of(row, ends, ends_stride, groups, rows)
+        values = load(x + group * x_strides[0], mask)
+    else:
+        values = load(x, mask)  # It arrives during the search.
+        group = group_of(row, ends, ends_stride, groups, rows)
+    grouped = group < groups
+    shift = load(bias + group * bias_stride + column * bias_strides[1], mask & grouped)
     targets = out + group * out_strides[0] + row * out_strides[1] + column * out_strides[2]
     store(targets, tl.where(grouped, values + shift, values), mask)
 
@@ -141,40 +216,48 @@ def _first_partial(start: tl.tensor, PIECE: tl.constexpr) -> tl.tensor:
 def _sum_pieces(
     first_program: tl.tensor,
     grad_y: tl.tensor,
-    strides: tl.tuple,
+    ends: tl.tensor,
     partials: tl.tensor,
     out: tl.tensor,
+    strides: tl.tuple,
     out_strides: tl.tuple,
-    ends: tl.tensor,
     ends_stride: tl.tensor,
     groups: tl.tensor,
     rows: tl.tensor,
     width: tl.tensor,
+    marks: tl.tensor,
     across: tl.tensor,
     PADDED: tl.constexpr,
     PIECE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    LOADS: tl.constexpr,
+    UNIT: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
-    """A task for each group's first piece, and one for each mark: a multiple of PIECE.
+    """A task for each mark, which is a multiple of PIECE, and one for each group's first piece.
 
-    Every later piece is the first to start at or after some mark inside its group.
+    Every later piece is the first to start at or after some mark inside its group. The marks come
+    first, so that the short tasks fill the gaps at the end.
     """
+    let_next_start(OVERLAP)
     check_ends(ends, ends_stride, groups, rows, PADDED)
+    strides = _rows_in_units(strides, UNIT)
+    width, out_stride = in_units((width, out_strides[0]), UNIT)
     program = program_number(first_program)
     task, column = program // across, block_indices(program % across, COLUMNS)
-    group, mark = task, (task - groups + 1) * PIECE
-    if task >= groups:
-        group = group_of(mark, ends, ends_stride, groups, rows)
+    group, mark = task - marks, (task + 1) * PIECE
+    if task < marks:
+        group = group_of_one(mark, ends, ends_stride, groups, rows)
     start, end = rows_of(group, ends, ends_stride, groups, rows)
-    piece = tl.where(task < groups, 0, (mark - start + (PIECE - 1)) // PIECE)
+    piece = tl.where(task < marks, (mark - start + (PIECE - 1)) // PIECE, 0)
     top = start + piece * PIECE
-    if (task < groups) | ((piece > 0) & (top < end)):
+    if (task >= marks) | ((piece > 0) & (top < end)):
         columns = grad_y + group * strides[0] + top * strides[1] + column * strides[2]
-        count = tl.minimum(end - top, PIECE)
-        total = sum_rows(columns, column < width, count, strides[1], ROWS, COMPENSATED=False)
+        count = tl.minimum(end - top, PIECE).to(tl.int32)
+        total = sum_rows(columns, column < width, count, strides[1], ROWS, LOADS, COMPENSATED=False)
         if end - start <= PIECE:
-            store(out + group * out_strides[0] + column * out_strides[1], total, column < width)
+            store(out + group * out_stride + column * out_strides[1], total, column < width)
         else:
             partial = _first_partial(start, PIECE) + piece
             tl.store(partials + partial * width + column, total, column < width)
@@ -183,24 +266,34 @@ def _sum_pieces(
 @triton.jit
 def _add_pieces(
     first_program: tl.tensor,
+    ends: tl.tensor,
     partials: tl.tensor,
     out: tl.tensor,
     out_strides: tl.tuple,
-    ends: tl.tensor,
     ends_stride: tl.tensor,
     groups: tl.tensor,
     rows: tl.tensor,
     width: tl.tensor,
+    batch: tl.tensor,
     across: tl.tensor,
     PIECE: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    LOADS: tl.constexpr,
+    UNIT: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
+    """Most of many groups have one piece and need nothing, so a program looks at several."""
+    width, out_stride = in_units((width, out_strides[0]), UNIT)
     program = program_number(first_program)
-    group, column = program // across, block_indices(program % across, COLUMNS)
-    start, end = rows_of(group, ends, ends_stride, groups, rows)
-    if end - start > PIECE:
-        columns = partials + _first_partial(start, PIECE) * width + column
-        pieces = (end - start + (PIECE - 1)) // PIECE
-        total = sum_rows(columns, column < width, pieces, width, ROWS, COMPENSATED=True)
-        store(out + group * out_strides[0] + column * out_strides[1], total, column < width)
+    column = block_indices(program % across, COLUMNS)
+    first = program // across * batch
+    last = tl.minimum(first + batch, groups)
+    await_previous(OVERLAP)
+    for group in range(first, last):
+        start, end = rows_of(group, ends, ends_stride, groups, rows)
+        if end - start > PIECE:
+            columns = partials + _first_partial(start, PIECE) * width + column
+            pieces = (end - start + (PIECE - 1)) // PIECE
+            total = sum_rows(columns, column < width, pieces, width, ROWS, LOADS, COMPENSATED=True)
+            store(out + group * out_stride + column * out_strides[1], total, column < width)

@@ -1,14 +1,20 @@
 """Starting a kernel, on the current device and stream or in Triton's interpreter."""
 
+import functools
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import Any, ParamSpec, TypeVar, cast
 
 import numpy as np
+import torch
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+from triton.runtime import driver
 
 # Triton makes this choice for its own library functions when it is first imported.
 INTERPRETED = not isinstance(tl.sum, triton.JITFunction)
+IN_INTERPRETER = tl.constexpr(INTERPRETED)
 
 # CUDA's limit on the first dimension of a grid is 2^31 - 1. A larger grid takes several launches.
 MAX_PROGRAMS = 2**30
@@ -24,16 +30,78 @@ _OPTIONS = {
 # The interpreter keeps the running program's number in a global.
 _interpreter_lock = threading.Lock()
 
+_MOST_PLANS = 4096
+plans: dict[tuple[Any, ...], Any] = {}
 
-def launch(kernel: Any, programs: int, *arguments: Any, **keywords: Any) -> None:
-    """Run `programs` programs. The kernel's first parameter is for `program_number`."""
-    for first in range(0, programs, MAX_PROGRAMS):
-        start = kernel[(min(programs - first, MAX_PROGRAMS),)]
-        if INTERPRETED:
-            with _interpreter_lock, np.errstate(all="ignore"):
-                start(first, *arguments, **keywords)
-        else:
-            start(first, *arguments, **keywords, **_OPTIONS)
+_Arguments = ParamSpec("_Arguments")
+_Plan = TypeVar("_Plan")
+
+
+def planned(plan: Callable[_Arguments, _Plan]) -> Callable[_Arguments, _Plan]:
+    """Remember what `plan` returns, as working it out takes longer than most kernels run.
+
+    Of a tensor, the plan may read only the shape, strides and type. The first argument is one.
+    """
+
+    @functools.wraps(plan)
+    def remembered(*arguments: Any) -> Any:
+        key = (plan, arguments[0].device) + tuple([  # noqa: RUF005
+            (value.shape, value.stride(), value.dtype) if isinstance(value, torch.Tensor) else value
+            for value in arguments
+        ])  # fmt: skip
+        if (found := plans.get(key)) is None:
+            if len(plans) >= _MOST_PLANS:
+                plans.clear()
+            found = plans[key] = cast(Any, plan)(*arguments)
+        return found
+
+    return cast(Callable[_Arguments, _Plan], remembered)
+
+
+class Launch:
+    """A kernel with every argument but its tensors, whose device and types must not vary.
+
+    The kernel takes `first_program` for `program_number`, the tensors, `scalars` and `keywords`.
+    """
+
+    def __init__(self, kernel: Any, programs: int, *scalars: Any, **keywords: Any) -> None:
+        self._kernel, self._programs = kernel, programs
+        self._scalars, self._keywords = scalars, keywords
+        self._rest = (*scalars, *(keywords[name] for name in kernel.arg_names if name in keywords))
+        # Triton compiles for the pointers' alignment too. Its own look-up goes over every argument.
+        self._compiled: dict[tuple[bool, ...], Callable[..., None]] = {}
+
+    def __call__(self, *tensors: torch.Tensor | None) -> None:
+        aligned = tuple([tensor is None or tensor.data_ptr() % 16 == 0 for tensor in tensors])
+        if start := self._compiled.get(aligned):
+            start(0, *tensors, *self._rest)
+            return
+        for first in range(0, self._programs, MAX_PROGRAMS):
+            grid = (min(self._programs - first, MAX_PROGRAMS), 1, 1)
+            start = functools.partial(self._kernel[grid], first, *tensors, *self._scalars)
+            if INTERPRETED:
+                with _interpreter_lock, np.errstate(all="ignore"):
+                    start(**self._keywords)
+            elif (compiled := start(**self._keywords, **_OPTIONS)) and grid[0] == self._programs:
+                self._compiled[aligned] = compiled[grid]
+
+
+def can_overlap() -> bool:
+    """Whether a launch with `launch_pdl=True` may start while the one before it still runs."""
+    return not INTERPRETED and driver.active.get_current_target().arch >= 90
+
+
+@triton.jit
+def let_next_start(OVERLAP: tl.constexpr) -> None:
+    if OVERLAP:
+        gdc_launch_dependents()
+
+
+@triton.jit
+def await_previous(OVERLAP: tl.constexpr) -> None:
+    """Every program of an overlapping launch calls this, before it reads the other's results."""
+    if OVERLAP:
+        gdc_wait()
 
 
 @triton.jit

@@ -1,6 +1,6 @@
 """From shapes and strides to tiles and offsets."""
 
-import functools
+import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -12,7 +12,6 @@ Ints: TypeAlias = tuple[int, ...]
 WARP = 32
 
 
-@functools.lru_cache(maxsize=1024)
 def fold(shape: Ints, *strides: Ints) -> tuple[Ints, ...]:
     """The same elements in the fewest axes, at least one, and the innermost first.
 
@@ -48,8 +47,18 @@ def block_for(count: int, limit: int) -> int:
     return side
 
 
-def warps_for(elements: int, per_thread: int) -> int:
-    return max(1, min(4, elements // (WARP * per_thread)))
+def common_unit(*counts: int) -> int:
+    """The longest vector, of up to 8 elements, that divides all of these sizes and strides."""
+    return math.gcd(8, *counts)
+
+
+@triton.jit
+def in_units(counts: tl.tuple, UNIT: tl.constexpr) -> tl.tuple:
+    """The same numbers, now known to be multiples of their `common_unit`.
+
+    By itself Triton notes only multiples of 16, and loads any other row an element at a time.
+    """
+    return [count // UNIT * UNIT for count in counts] if UNIT > 1 else counts
 
 
 @triton.jit
@@ -65,3 +74,10 @@ def offsets(index: tl.tensor, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
 @triton.jit
 def block_indices(block: tl.tensor, SIDE: tl.constexpr) -> tl.tensor:
     return tl.cast(block, tl.int64) * SIDE + tl.arange(0, SIDE)
+
+
+@triton.constexpr_function
+def halved(shape: tl.tuple) -> tuple[int, ...]:
+    """The shape with a new first axis, which picks a half of the old one."""
+    first, *rest = shape
+    return (2, first // 2, *rest)

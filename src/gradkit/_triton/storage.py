@@ -1,11 +1,13 @@
 """Between the stored types and the compute type.
 
-bfloat16 is converted by integer operations, because the interpreter's own cast truncates.
+bfloat16 is widened by a shift. The interpreter rounds to it by hand, as its own cast truncates.
 """
 
 import torch
 import triton
 import triton.language as tl
+
+from gradkit._triton.launch import IN_INTERPRETER
 
 
 def compute_dtype(stored: torch.dtype) -> torch.dtype:
@@ -28,10 +30,10 @@ def load(pointers: tl.tensor, mask: tl.tensor) -> tl.tensor:
 @triton.jit
 def store(pointers: tl.tensor, values: tl.tensor, mask: tl.tensor) -> None:
     """Round to nearest even."""
-    if pointers.dtype.element_ty == tl.bfloat16:
+    if IN_INTERPRETER and pointers.dtype.element_ty == tl.bfloat16:
         bits = values.to(tl.uint32, bitcast=True)
         rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
-        # A GPU's NaN has every fraction bit set, and rounding would carry it over to -0.
+        # Rounding would carry a NaN with every fraction bit set over to -0.
         rounded = tl.where(values == values, rounded, 0x7FC0)
         tl.store(pointers.to(tl.pointer_type(tl.uint16)), rounded.to(tl.uint16), mask)
     else:

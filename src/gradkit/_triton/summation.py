@@ -1,15 +1,13 @@
 """Sums whose error does not grow with their length, in an order that never varies."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 
 import torch
 import triton
 import triton.language as tl
 
-from gradkit._triton.launch import launch, program_number
-from gradkit._triton.layout import block_for, block_indices, ceil_div, fold, offsets
+from gradkit._triton.launch import Launch, await_previous, can_overlap, program_number
+from gradkit._triton.layout import Ints, block_for, block_indices, ceil_div, fold, halved, offsets
 from gradkit._triton.storage import compute_dtype, load, store, zeros_for
 
 INF = tl.constexpr(math.inf)
@@ -21,35 +19,31 @@ RUN = 16
 # the device's count, so that the order of a sum is the same on all of them.
 _FULL_GRID = 1024
 
-_PARTIALS_TILE = 1024
+_PARTIALS_TILE = 512
+_PARTIALS_LOADS = 8
 
 
 @triton.jit
 def tree_sum(terms: tl.tensor) -> tl.tensor:
-    """Sum over the first of two or three axes by adding its halves.
+    """Sum over the first axis by adding its halves.
 
     `tl.sum` would add in an order that follows the tile's layout, and so a pointer's alignment.
     """
     if terms.shape[0] == 1:
         total = tl.reshape(terms, terms.shape[1:])
     else:
-        half: tl.constexpr = terms.shape[0] // 2
-        if len(terms.shape) == 2:
-            halves = tl.reshape(terms, (2, half, terms.shape[1]))
-        else:
-            halves = tl.reshape(terms, (2, half, terms.shape[1], terms.shape[2]))
-        total = tree_sum(tl.sum(halves, 0))
+        total = tree_sum(tl.sum(tl.reshape(terms, halved(terms.shape)), 0))
     return total
 
 
 @triton.jit
-def compensated_add(
-    total: tl.tensor, lost: tl.tensor, term: tl.tensor
-) -> tuple[tl.tensor, tl.tensor]:
-    """A step of Kahan's summation. An infinite total stays infinite, and does not become NaN."""
-    term += lost
-    new_total = total + term
-    lost = term - (new_total - total)
+def carry(total: tl.tensor, run: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
+    """A step of Kahan's summation: the new total, and what it lost, on which the next run starts.
+
+    An infinite total stays infinite, and does not become NaN.
+    """
+    new_total = total + run
+    lost = run - (new_total - total)
     return new_total, tl.where(tl.abs(lost) < INF, lost, 0)
 
 
@@ -60,16 +54,29 @@ def sum_rows(
     count: tl.tensor,
     stride: tl.tensor,
     ROWS: tl.constexpr,
+    LOADS: tl.constexpr,
     COMPENSATED: tl.constexpr,
 ) -> tl.tensor:
-    """Sum `count` rows from the pointers `columns` on. Uncompensated, at most `RUN * ROWS`."""
+    """Sum `count` rows from the pointers `columns` on, with `LOADS` tiles in flight at a time.
+
+    Uncompensated, there must be at most `RUN * LOADS * ROWS`.
+    """
     total = zeros_for(columns, (ROWS, columns.shape[0]))
     lost = total
-    for block in range((tl.cast(count, tl.int64) + (ROWS - 1)) // ROWS):
-        row = block_indices(block, ROWS)[:, None]
-        terms = load(columns[None, :] + row * stride, (row < count) & in_columns[None, :])
+    row = tl.arange(0, ROWS)[:, None]
+    stride = tl.cast(stride, tl.int64)
+    pointers = columns[None, :] + row * stride
+    for top in range(0, count, LOADS * ROWS):
+        left = tl.minimum(count - top, LOADS * ROWS).to(tl.int32)
+        tiles: tl.tuple = ()
+        for index in tl.static_range(LOADS):
+            exists = (row < left - index * ROWS) & in_columns[None, :]
+            tiles += (load(pointers + (top + index * ROWS) * stride, exists),)
+        terms = tiles[0]
+        for index in tl.static_range(1, LOADS):
+            terms += tiles[index]
         if COMPENSATED:
-            total, lost = compensated_add(total, lost, terms)
+            total, lost = carry(total, lost + terms)
         else:
             total += terms
     return tree_sum(total)
@@ -85,37 +92,59 @@ def split_steps(steps: int, tiles: int, least: int) -> tuple[int, int]:
     return ceil_div(steps, share), share
 
 
-@contextlib.contextmanager
-def partial_sums(out: torch.Tensor, shares: int) -> Iterator[torch.Tensor]:
-    """A tensor (shares, *out.shape) to fill, whose sum over the shares then goes to `out`."""
+def share_strides(out: torch.Tensor, shares: int) -> Ints:
+    """The strides of the tensor (shares, *out.shape) that `SharedSum` gives its kernel to fill."""
     if shares == 1:
-        yield out.unsqueeze(0)
-        return
-    partials = out.new_empty((shares, *out.shape), dtype=compute_dtype(out.dtype))
-    yield partials
-    count = out.numel()
-    columns = block_for(count, _PARTIALS_TILE // block_for(shares, 32))
-    launch(
-        _add_partials,
-        ceil_div(count, columns),
-        *(partials, shares, count, out, *fold(out.shape, out.stride())),
-        ROWS=block_for(shares, _PARTIALS_TILE // columns),
-        COLUMNS=columns,
-    )
+        return (0, *out.stride())
+    return tuple(math.prod(out.shape[axis:]) for axis in range(out.ndim + 1))
+
+
+class SharedSum:
+    """A launch that fills its last tensor with shares of a sum, and one that adds them up."""
+
+    def __init__(self, fill: Launch, out: torch.Tensor, shares: int) -> None:
+        self._fill, self._shares, self._count = fill, shares, out.numel()
+        if shares == 1:
+            return
+        loads = block_for(shares, _PARTIALS_LOADS)
+        rows = ceil_div(shares, loads)
+        columns = block_for(self._count, _PARTIALS_TILE // block_for(rows, 32))
+        overlap = can_overlap()
+        self._add = Launch(
+            _add_partials,
+            ceil_div(self._count, columns),
+            *(shares, self._count, *fold(out.shape, out.stride())),
+            ROWS=block_for(rows, _PARTIALS_TILE // columns),
+            COLUMNS=columns,
+            LOADS=loads,
+            OVERLAP=overlap,
+            launch_pdl=overlap,
+        )
+
+    def __call__(self, *inputs: torch.Tensor, out: torch.Tensor) -> None:
+        if self._shares == 1:
+            self._fill(*inputs, out)
+            return
+        partials = out.new_empty(self._shares * self._count, dtype=compute_dtype(out.dtype))
+        self._fill(*inputs, partials)
+        self._add(partials, out)
 
 
 @triton.jit
 def _add_partials(
     first_program: tl.tensor,
     partials: tl.tensor,
+    out: tl.tensor,
     shares: tl.tensor,
     count: tl.tensor,
-    out: tl.tensor,
     sizes: tl.tuple,
     strides: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    LOADS: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
+    await_previous(OVERLAP)
     index = block_indices(program_number(first_program), COLUMNS)
-    total = sum_rows(partials + index, index < count, shares, count, ROWS, COMPENSATED=True)
+    total = sum_rows(partials + index, index < count, shares, count, ROWS, LOADS, COMPENSATED=True)
     store(out + offsets(index, sizes, strides), total, index < count)

@@ -1,20 +1,21 @@
 """SwiGLU and its gradient. The packed operators are the two-tensor ones on halves."""
 
-import functools
 import math
 
 import torch
 import triton
 import triton.language as tl
 
-from gradkit._triton.launch import launch, program_number
+from gradkit._triton.launch import Launch, planned, program_number
 from gradkit._triton.layout import (
     WARP,
     Ints,
     block_for,
     block_indices,
     ceil_div,
+    common_unit,
     fold,
+    in_units,
     offsets,
     pick,
 )
@@ -23,6 +24,7 @@ from gradkit._triton.storage import load, store
 # Always a whole tile, of 16 bytes or more for each thread. In a smaller one several threads would
 # hold the same element, and one could read it after another had replaced it in place.
 _TILE = 1024
+_WARPS = 4
 
 
 def swiglu(x: torch.Tensor, out: torch.Tensor, dim: int) -> None:
@@ -31,11 +33,11 @@ def swiglu(x: torch.Tensor, out: torch.Tensor, dim: int) -> None:
 
 
 def swiglu_grad(y_grad: torch.Tensor, x: torch.Tensor, out: torch.Tensor, dim: int) -> None:
-    _map(_backward, *out.chunk(2, dim), y_grad, *x.chunk(2, dim))
+    _map(*out.chunk(2, dim), y_grad, *x.chunk(2, dim))
 
 
 def silu_mul(gate: torch.Tensor, up: torch.Tensor, out: torch.Tensor) -> None:
-    _map(_forward, out, gate, up)
+    _map(out, gate, up)
 
 
 def silu_mul_grad(
@@ -45,25 +47,30 @@ def silu_mul_grad(
     gate_grad: torch.Tensor,
     up_grad: torch.Tensor,
 ) -> None:
-    _map(_backward, gate_grad, up_grad, y_grad, gate, up)
+    _map(gate_grad, up_grad, y_grad, gate, up)
 
 
-def _map(kernel: triton.JITFunction, *tensors: torch.Tensor) -> None:
-    if tensors[0].numel() == 0:
-        return
-    columns, (sizes, *strides) = _plan(tensors[0].shape, *(tensor.stride() for tensor in tensors))
+def _map(*tensors: torch.Tensor) -> None:
+    _plan(*tensors)(*tensors)
+
+
+@planned
+def _plan(*tensors: torch.Tensor) -> Launch:
+    """The results come first: one for the forward, and two for the gradient."""
+    columns, (sizes, *strides) = _layout(tensors[0].shape, *(each.stride() for each in tensors))
     height, rows = math.prod(sizes[1:]), _TILE // columns
-    launch(
-        kernel,
+    return Launch(
+        _forward if len(tensors) == 3 else _backward,
         ceil_div(height, rows) * ceil_div(sizes[0], columns),
-        *(height, sizes, *tensors, *strides),
+        *(height, sizes, *strides),
         ROWS=rows,
         COLUMNS=columns,
+        UNIT=common_unit(sizes[0], *(stride for steps in strides for stride in steps[1:])),
+        num_warps=_WARPS,
     )
 
 
-@functools.lru_cache(maxsize=1024)
-def _plan(shape: Ints, *strides: Ints) -> tuple[int, tuple[Ints, ...]]:
+def _layout(shape: Ints, *strides: Ints) -> tuple[int, tuple[Ints, ...]]:
     """The tile's width, and the sizes and strides, in which axis 0 is columns and the rest rows.
 
     Columns follow the first tensor's memory. If another's runs a different way, rows follow that.
@@ -87,18 +94,19 @@ def _tile(
     sizes: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    UNIT: tl.constexpr,
 ) -> tuple[tuple[tl.tensor, tl.tensor], tl.tensor]:
     """This program's rows and columns, and which of their elements exist."""
     program = program_number(first_program)
     across = (tl.cast(sizes[0], tl.int64) + (COLUMNS - 1)) // COLUMNS
     row = block_indices(program // across, ROWS)[:, None]
     column = block_indices(program % across, COLUMNS)[None, :]
-    return (row, column), (row < height) & (column < sizes[0])
+    return (row, column), (row < height) & (column < in_units(sizes[:1], UNIT)[0])
 
 
 @triton.jit
-def _at(tile: tl.tuple, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
-    return offsets(tile[0], sizes[1:], strides[1:]) + tile[1] * strides[0]
+def _at(tile: tl.tuple, sizes: tl.tuple, strides: tl.tuple, UNIT: tl.constexpr) -> tl.tensor:
+    return offsets(tile[0], sizes[1:], in_units(strides[1:], UNIT)) + tile[1] * strides[0]
 
 
 @triton.jit
@@ -122,34 +130,35 @@ def _sigmoids(x: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
 @triton.jit
 def _forward(
     first_program: tl.tensor,
-    height: tl.tensor,
-    sizes: tl.tuple,
     out: tl.tensor,
     gate: tl.tensor,
     up: tl.tensor,
+    height: tl.tensor,
+    sizes: tl.tuple,
     out_strides: tl.tuple,
     gate_strides: tl.tuple,
     up_strides: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    UNIT: tl.constexpr,
 ) -> None:
-    tile, mask = _tile(first_program, height, sizes, ROWS, COLUMNS)
-    a = load(gate + _at(tile, sizes, gate_strides), mask)
-    b = load(up + _at(tile, sizes, up_strides), mask)
+    tile, mask = _tile(first_program, height, sizes, ROWS, COLUMNS, UNIT)
+    a = load(gate + _at(tile, sizes, gate_strides, UNIT), mask)
+    b = load(up + _at(tile, sizes, up_strides, UNIT), mask)
     s, _ = _sigmoids(a)
-    store(out + _at(tile, sizes, out_strides), b * s * a, mask)
+    store(out + _at(tile, sizes, out_strides, UNIT), b * s * a, mask)
 
 
 @triton.jit
 def _backward(
     first_program: tl.tensor,
-    height: tl.tensor,
-    sizes: tl.tuple,
     gate_grad: tl.tensor,
     up_grad: tl.tensor,
     y_grad: tl.tensor,
     gate: tl.tensor,
     up: tl.tensor,
+    height: tl.tensor,
+    sizes: tl.tuple,
     gate_grad_strides: tl.tuple,
     up_grad_strides: tl.tuple,
     y_grad_strides: tl.tuple,
@@ -157,12 +166,13 @@ def _backward(
     up_strides: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
+    UNIT: tl.constexpr,
 ) -> None:
-    tile, mask = _tile(first_program, height, sizes, ROWS, COLUMNS)
-    g = load(y_grad + _at(tile, sizes, y_grad_strides), mask)
-    a = load(gate + _at(tile, sizes, gate_strides), mask)
-    b = load(up + _at(tile, sizes, up_strides), mask)
+    tile, mask = _tile(first_program, height, sizes, ROWS, COLUMNS, UNIT)
+    g = load(y_grad + _at(tile, sizes, y_grad_strides, UNIT), mask)
+    a = load(gate + _at(tile, sizes, gate_strides, UNIT), mask)
+    b = load(up + _at(tile, sizes, up_strides, UNIT), mask)
     s, one_minus_s = _sigmoids(a)
     slope = s * tl.fma(a, one_minus_s, 1.0)
-    store(gate_grad + _at(tile, sizes, gate_grad_strides), g * b * slope, mask)
-    store(up_grad + _at(tile, sizes, up_grad_strides), g * s * a, mask)
+    store(gate_grad + _at(tile, sizes, gate_grad_strides, UNIT), g * b * slope, mask)
+    store(up_grad + _at(tile, sizes, up_grad_strides, UNIT), g * s * a, mask)

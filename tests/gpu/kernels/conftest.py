@@ -6,6 +6,8 @@ import triton.language as tl
 from triton.runtime import interpreter
 from triton_device import INTERPRETED
 
+from gradkit._triton import launch
+
 # The float32 operations that a GPU only estimates, and their relative errors: 2 ulp or 1.
 # test_triton_compiler.py checks that the kernels use no other estimate.
 ESTIMATES = {
@@ -53,6 +55,12 @@ class Memory:
             return access(builder, *operands)
 
         return guarded
+
+
+@pytest.fixture(autouse=True)
+def fresh_plans(monkeypatch):
+    """Some tests change the limits that plans follow."""
+    monkeypatch.setattr(launch, "plans", {})
 
 
 @pytest.fixture(autouse=True)

@@ -99,6 +99,7 @@ def test_a_grid_beyond_the_limit_takes_several_launches(case, monkeypatch):
     args = case.args("float32", on_device)
     expected = case.run(args)
     monkeypatch.setattr(launch, "MAX_PROGRAMS", 2)
+    launch.plans.clear()
     assert_same_bits(case.run(args), expected)
 
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from triton_device import checked, on_device, tensor
+from triton_device import INTERPRETED, checked, on_device, slow_without_gpu, tensor
 
 import gradkit
 from gradkit import reference
@@ -63,6 +63,40 @@ def test_nothing_leaves_the_range_on_the_way(p, dtype, decades):
     grad = 10 ** random.uniform(-decades, decades, (32, 1))
     x1 = differences.astype(dtype)[:, 0]
     distances_and_gradient(x1, np.zeros((1, 4), dtype), p, grad.astype(dtype))
+
+
+def each_in_a_program(differences, grad, p):
+    """One pair that needs the careful terms gives them to its tile, but not to other batches."""
+    x1 = differences[:, None, :]
+    distances_and_gradient(x1, np.zeros_like(x1), p, grad[:, None, None])
+
+
+@pytest.mark.parametrize(
+    ("p", "difference", "grad"),
+    [
+        (1, 1e-45, 1e-30),
+        (1, 1, 1e30),
+        (2, 1e30, 1e-35),
+        (3, 1e20, 1e-25),
+        (1.7, 1e30, 1),
+        (1.7, 1e-20, 1),
+    ],
+)
+def test_a_weight_beyond_the_range(p, difference, grad):
+    each_in_a_program(np.float32([[difference, -difference]]), np.float32([grad]), p)
+
+
+@slow_without_gpu
+@pytest.mark.parametrize(("dtype", "decades"), [("float32", 36), ("float64", 305)])
+@pytest.mark.parametrize("p", [0.1, 0.5, 0.9, 1, 1.1, 1.5, 1.7, 2, 3, 4, 50, INF])
+def test_quick_terms_are_used_only_where_they_hold(p, dtype, decades):
+    random, count = np.random.default_rng(1), 64 if INTERPRETED else 20_000
+    largest = random.uniform(-decades, decades - 7, (count, 1))
+    spread = random.choice([0.01, 1, decades - 7], (count, 1)) * random.uniform(0, 1, (count, 4))
+    signs = random.choice([-1, 0, 1], (count, 4), p=[0.45, 0.1, 0.45])
+    differences = 10 ** np.maximum(largest - spread, -decades) * signs
+    grad = 10 ** random.uniform(-decades, decades, count)
+    each_in_a_program(differences.astype(dtype), grad.astype(dtype), p)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

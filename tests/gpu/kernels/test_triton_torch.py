@@ -67,6 +67,43 @@ def test_jacobian_of_cdist():
 
 
 @needs_gpu
+@pytest.mark.parametrize("cuda", [False, True])
+def test_patch_takes_cuda_tensors_only_if_asked(cuda):
+    near, far = tensor([[4096, 4096]] * 26), tensor([[4096.75, 4097]])
+    x = leaf((3, 20))
+    with gradkit.torch.patch(cuda=cuda) as patch:
+        distances = torch.cdist(near, far)
+        grad = backward(x.unfold(1, 5, 2))
+    assert {counts.gradkit for counts in patch.counts.values()} == {int(cuda)}
+    assert (distances[0, 0].item() == 1.25) == cuda
+    assert_within_bound("unfold_grad", x.grad, grad, x.shape, 1, 5, 2)
+
+
+@needs_gpu
+def test_autocast():
+    narrow, wide = leaf((4, 6), "bfloat16"), leaf((4, 6))
+    with torch.autocast("cuda", torch.bfloat16):
+        assert gradkit.torch.cdist(narrow, narrow).dtype == torch.float32
+        assert gradkit.torch.silu_mul(narrow, wide).dtype == torch.float32
+        assert gradkit.torch.grouped_bias_add(narrow, wide, [1, 2, 3, 4]).dtype == torch.bfloat16
+
+
+@needs_gpu
+def test_a_compiled_step_gives_the_same_bits():
+    def step(x, bias, ends, centres):
+        hidden = gradkit.torch.swiglu(gradkit.torch.grouped_bias_add(x, bias, ends))
+        return gradkit.torch.cdist(hidden, centres, 1.0)
+
+    x, bias, centres = leaf((9, 8)), leaf((2, 8), seed=1), leaf((5, 4), seed=2)
+    ends, grad = tensor([4, 9], "int32"), on_device(normal((9, 5)))
+    eager, compiled = (
+        torch.autograd.grad(run(x, bias, ends, centres), (x, bias, centres), grad)
+        for run in (step, torch.compile(step, fullgraph=True))
+    )
+    torch.testing.assert_close(compiled, eager, rtol=0, atol=0)
+
+
+@needs_gpu
 def test_kernels_run_in_the_current_stream():
     """A graph captures the current stream only."""
     case = typical_case("grouped_bias_add_grad")

@@ -14,6 +14,7 @@ DEVICE = "cpu" if INTERPRETED else "cuda"
 
 needs_gpu = pytest.mark.skipif(INTERPRETED, reason="needs a GPU")
 needs_interpreter = pytest.mark.skipif(not INTERPRETED, reason="needs the interpreter")
+slow_without_gpu = pytest.mark.slow if INTERPRETED else lambda test: test
 
 
 def on_device(array):
