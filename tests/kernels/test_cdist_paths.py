@@ -80,13 +80,29 @@ def test_each_tiling_is_within_the_bound_and_keeps_a_row_to_itself(batch, shape,
         assert_same_bits(alone[1], x1_grad[only])
 
 
+@pytest.mark.parametrize("p", [0.5, 0.9])
 @pytest.mark.parametrize("batch", [(), (20,)])
 @pytest.mark.parametrize("shape", [(5, 40, 16), (5, 40, 3), (2, 2, 3)])
-def test_normal_points_that_differ_by_a_subnormal(batch, shape):
+def test_normal_points_that_differ_by_a_subnormal(batch, shape, p):
     grad, x1, x2 = problem(batch, *shape, np.float32)
     x1[..., 1], x2[..., 1] = 2.0**-120, 2.0**-120 + 2.0**-140
-    distances, x1_grad, _ = everything(grad, x1, x2, 0.9)
-    assert_within_bound("cdist_backward", x1_grad, grad, x1, x2, distances, 0.9)
+    distances, x1_grad, _ = everything(grad, x1, x2, p)
+    assert_within_bound("cdist_backward", x1_grad, grad, x1, x2, distances, p)
+
+
+def test_a_distance_from_subnormal_differences_alone_keeps_their_roots():
+    x1 = np.full((9, 256), 2.0**-130, np.float32)
+    distances = gradkit.cdist(x1, np.zeros((40, 256), np.float32), 0.5)
+    np.testing.assert_allclose(distances, 256**2 * 2.0**-130, rtol=2**-20)
+
+
+def test_roots_at_p_one_half_are_within_a_few_roundoffs_at_every_exponent():
+    bits = np.arange(1, 0x7F800000, 4099, dtype=np.uint32)
+    x1, x2 = bits.view(np.float32)[:, None], np.zeros((1, 1), np.float32)
+    ones, exact = np.ones_like(x1), x1.astype(np.float64)
+    gradient = gradkit.cdist_backward(ones, x1, x2, ones, 0.5)
+    np.testing.assert_allclose(gradient, exact**-0.5, rtol=4 * 2**-24)
+    np.testing.assert_allclose(gradkit.cdist(x1, x2, 0.5), exact, rtol=10 * 2**-24)
 
 
 @pytest.mark.parametrize("isa", available_isas())

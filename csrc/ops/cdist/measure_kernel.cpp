@@ -138,7 +138,7 @@ template <class Norm, int rows, class Columns, class T>
     unroll<rows * kVectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
       Vec<T> distance = Norm::finish(values[i], tile.powers);
       if constexpr (Norm::kMayLeaveRange) {
-        const Mask<T> unsafe = left_range(values[i]);
+        const Mask<T> unsafe = Norm::left_range(values[i]);
         marked |= unsafe;
         distance = unsafe ? splat<T>(kRedoMark) : distance;
       }

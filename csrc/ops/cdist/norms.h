@@ -3,7 +3,7 @@
 #pragma once
 
 #include "ops/cdist/tiles.h"
-#include "simd/power.h"
+#include "simd/root.h"
 
 namespace gradkit::GRADKIT_ISA {
 
@@ -35,7 +35,8 @@ struct NormDefaults {
   static constexpr int kRowsAtOnce = kCheapRows;
   // Whether partial results combine by adding, and not by taking the larger.
   static constexpr bool kIsSum = true;
-  // Whether the sum can overflow or underflow where the distance would not.
+  // Whether the sum can overflow or underflow where the distance would not. If so, `left_range`
+  // finds the sums that have to be redone with scaling.
   static constexpr bool kMayLeaveRange = false;
   // Whether `add` takes arrays, to interleave their long chains of instructions.
   static constexpr bool kInterleaves = false;
@@ -49,6 +50,14 @@ struct NormDefaults {
 struct RootedNorm : NormDefaults {
   static constexpr bool kMayLeaveRange = true;
 
+  // The lower limit leaves room for 2^32 terms to have underflowed unnoticed.
+  template <class V>
+  GRADKIT_INLINE static auto left_range(V sum) {
+    using T = LaneOf<V>;
+    constexpr T kLowest =
+        Format<T>::kSmallestNormal * T(0x1p32) * T(uint64_t{2} << Format<T>::kFractionBits);
+    return (sum < kLowest) | (sum > Format<T>::kLargest);
+  }
   template <class V, class T>
   GRADKIT_INLINE static V finish(V sum, const Powers<T>& powers) {
     return scaled_root(splat<T>(1), sum, powers);
@@ -63,11 +72,31 @@ struct CountNorm : NormDefaults {
 };
 
 struct HalfNorm : NormDefaults {
-  static constexpr int kRowsAtOnce = kRootRows;
+  static constexpr int kRowsAtOnce = kPowerRows;
+  static constexpr bool kMayLeaveRange = true;
+  static constexpr bool kInterleaves = true;
 
-  template <class V, class T>
-  GRADKIT_INLINE static V add(V sum, V d, const Powers<T>&) {
-    return sum + sqrt(abs(d));
+  template <int n>
+  GRADKIT_INLINE static void add(Vec<float> (&sums)[n], const Vec<float> (&d)[n],
+                                 const Powers<float>&) {
+    Vec<float> sizes[n];
+    InverseRoot roots[n];
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA { sizes[i] = abs(d[i]); });
+    inverse_roots(sizes, roots);
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      sums[i] = fma(sizes[i] * roots[i].estimate, roots[i].correction, sums[i]);
+    });
+  }
+  template <int n>
+  GRADKIT_INLINE static void add(Vec<double> (&sums)[n], const Vec<double> (&d)[n],
+                                 const Powers<double>&) {
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] += sqrt(abs(d[i])); });
+  }
+  // In float32 a subnormal's root is up to 2^-63 too small. Above this limit, 2^32 such errors are
+  // at most 32 roundoffs.
+  template <class V>
+  GRADKIT_INLINE static auto left_range(V sum) {
+    return sum < LaneOf<V>(sizeof(LaneOf<V>) == 4 ? 0x1p-12 : 0);
   }
   template <class V, class T>
   GRADKIT_INLINE static V finish(V sum, const Powers<T>&) {
@@ -138,16 +167,6 @@ struct AnyNorm : RootedNorm {
     });
   }
 };
-
-// A sum outside these limits is redone with scaling. The lower one leaves room for 2^32 terms to
-// have underflowed unnoticed.
-template <class V>
-GRADKIT_INLINE auto left_range(V sum) {
-  using T = LaneOf<V>;
-  constexpr T kLowest =
-      Format<T>::kSmallestNormal * T(0x1p32) * T(uint64_t{2} << Format<T>::kFractionBits);
-  return (sum < kLowest) | (sum > Format<T>::kLargest);
-}
 
 // Returns body(Norm{}) with the arithmetic for `norm`.
 template <class Body>

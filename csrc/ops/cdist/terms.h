@@ -6,7 +6,7 @@
 #pragma once
 
 #include "ops/cdist/tiles.h"
-#include "simd/power.h"
+#include "simd/root.h"
 
 namespace gradkit::GRADKIT_ISA {
 
@@ -40,7 +40,8 @@ struct TermDefaults {
   static constexpr bool kDividesByDistance = true;
   // Whether `factors` would misread a difference that is NaN, -0 or subnormal.
   static constexpr bool kNeedsPlainDifferences = false;
-  // Whether `factors` also takes arrays, to interleave their long chains of instructions.
+  // Whether `factors` takes arrays, to interleave their long chains of instructions. It then has a
+  // slower form `with_subnormals`, which gives the same bits for other differences.
   static constexpr bool kInterleaves = false;
 
   // Weight number `index` in every lane.
@@ -75,16 +76,40 @@ struct TermDefaults {
 };
 
 struct HalfTerm : TermDefaults {
-  static constexpr int kRowsAtOnce = kRootRows;
+  static constexpr bool kInterleaves = true;
+  static constexpr int kRowsAtOnce = kPowerRows;
+  static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
   GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
     weights[0] = g * sqrt(c);
     return is_unsafe(weights[0], g);
   }
-  template <class V>
-  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
-    return {weights[0], keep_if(d != 0, sqrt(abs(d)) / d)};
+  template <bool with_subnormals = false, int n, class Weights>
+  GRADKIT_INLINE static void factors(const Vec<float> (&d)[n], const Weights& weights_of, float,
+                                     Factors<Vec<float>> (&terms)[n]) {
+    Vec<float> sizes[n], lifts[n];
+    InverseRoot roots[n];
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      sizes[i] = abs(d[i]);
+      if constexpr (with_subnormals) {
+        lifts[i] = sizes[i] < Format<float>::kSmallestNormal ? splat(0x1p12f) : splat(1.0f);
+        sizes[i] *= lifts[i] * lifts[i];
+      }
+    });
+    inverse_roots(sizes, roots);
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      if constexpr (with_subnormals) roots[i].estimate *= lifts[i];
+      const Vec<float> estimate = times_sign_of(roots[i].estimate, d[i]);
+      terms[i] = {weights_of(i)[0] * keep_if(d[i] != 0, estimate), roots[i].correction};
+    });
+  }
+  template <bool = false, int n, class Weights>
+  GRADKIT_INLINE static void factors(const Vec<double> (&d)[n], const Weights& weights_of, double,
+                                     Factors<Vec<double>> (&terms)[n]) {
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      terms[i] = {weights_of(i)[0], keep_if(d[i] != 0, sqrt(abs(d[i])) / d[i])};
+    });
   }
 };
 
@@ -211,13 +236,6 @@ struct AnyTerm : TermDefaults {
       terms[i] = {weights_of(i)[0] * half, times_sign_of(half, d[i])};
     });
   }
-  template <class V>
-  [[gnu::noinline]] static Factors<V> factors(V d, const V* weights, LaneOf<V> p) {
-    const V differences[] = {d};
-    Factors<V> terms[1];
-    factors<true>(differences, [&](int) { return weights; }, p, terms);
-    return terms[0];
-  }
 };
 
 // Calls use(i, term) for the terms of difference_of(i) and weights_of(i), for each i below n.
@@ -257,13 +275,28 @@ struct Guarded {
     return weights[0] != weights[0];
   }
   template <class V>
+  [[gnu::noinline]] static Factors<V> array_of_one(V d, const V* weights, LaneOf<V> p) {
+    const V differences[] = {d};
+    Factors<V> terms[1];
+    Term::template factors<true>(differences, [&](int) { return weights; }, p, terms);
+    return terms[0];
+  }
+  template <class V>
+  GRADKIT_INLINE static Factors<V> plain_factors(V d, const V* weights, LaneOf<V> p) {
+    if constexpr (Term::kInterleaves) {
+      return array_of_one(d, weights, p);
+    } else {
+      return Term::factors(d, weights, p);
+    }
+  }
+  template <class V>
   [[gnu::noinline]] static Factors<V> mended(V d, V weight0, V weight1, V weight2, V g, V c,
                                              LaneOf<V> p) {
     const V weights[] = {weight0, weight1, weight2};
     const auto rare = (weight0 != weight0) | (d != d);
     const Factors<V> careful = Term::careful_factors(d, g, c, p);
     if (!any(~rare)) return careful;
-    const Factors<V> plain = Term::factors(d, weights, p);
+    const Factors<V> plain = plain_factors(d, weights, p);
     return {rare ? careful.a : plain.a, rare ? careful.b : plain.b};
   }
 
@@ -273,7 +306,7 @@ struct Guarded {
       return mended(d, weights[0], weights[1], weights[2], weights[kGradPlane],
                     weights[kDistancePlane], p);
     }
-    return Term::factors(d, weights, p);
+    return plain_factors(d, weights, p);
   }
 };
 

@@ -18,7 +18,7 @@ inline constexpr int kStripVectors = kVectorBytes < kLineBytes ? 2 : 1;
 inline constexpr int kCheapRows = 8 / kStripVectors;
 // A root keeps the divider busy with two.
 inline constexpr int kRootRows = 2 / kStripVectors;
-// A power needs four registers for each.
+// A polynomial needs four registers for each.
 inline constexpr int kPowerRows = 4 / kStripVectors;
 
 // The next smaller group, for the rows that are left over. One vector of one row would be slow.
