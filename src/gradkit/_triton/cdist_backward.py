@@ -20,9 +20,20 @@ from gradkit._triton.cdist_terms import (
     quick_points,
     quick_total,
 )
-from gradkit._triton.launch import Launch, planned, program_number
-from gradkit._triton.layout import WARP, block_for, block_indices, ceil_div, fold, offsets, pick
-from gradkit._triton.powers import rounded_order
+from gradkit._triton.launch import ALL_REGISTERS, Launch, planned, program_number
+from gradkit._triton.layout import (
+    ENOUGH_WARPS,
+    WARP,
+    block_for,
+    block_indices,
+    ceil_div,
+    common_unit,
+    fold,
+    in_units,
+    offsets,
+    pick,
+)
+from gradkit._triton.powers import register_cost, rounded_order
 from gradkit._triton.storage import load, store, zeros_for
 from gradkit._triton.summation import (
     INF,
@@ -35,16 +46,15 @@ from gradkit._triton.summation import (
 )
 from gradkit._triton.unrolling import unrolled
 
+# A program's threads: as a rule, and where more slices help to fill the GPU.
 _THREADS = 128
 _MOST_THREADS = 256
+# The most that a thread holds of the plainest terms: coordinates, rows, and partners in a step.
 _CHUNKS = 4
 _ROWS = 8
 _UNROLL = 8
+# The most pairs whose weights a thread works out in a step.
 _PAIRS = 16
-_ENOUGH_WARPS = 1024
-_LEAST_ROWS = 2
-_REGISTERS = 255
-_SPLIT = 1
 
 
 class _Tile(NamedTuple):
@@ -134,12 +144,13 @@ def _plan(
     partners = math.prod(partner_sizes)
 
     kept_batches = math.prod(pick(batch, kept))
-    tile = _tile(kept_batches, rows, partners, width, x1.element_size() == 8, order)
+    # At p = inf a term needs two of its pair's values. Partners in several batches take divisions.
+    cost = register_cost(x1, order) * (2 if order == math.inf else 1)
+    cost *= 4 if len(partner_sizes) > 1 else 1
+    tile = _tile(kept_batches, rows, partners, x2, cost, order)
     grid = (ceil_div(width, tile.chunks * tile.lanes), ceil_div(rows, tile.rows), kept_batches)
     step = tile.unroll * tile.slices
-    shares, steps = split_steps(
-        ceil_div(partners, step), max(1, math.prod(grid) * tile.warps // _SPLIT), least=4
-    )
+    shares, steps = split_steps(ceil_div(partners, step), math.prod(grid) * tile.warps, least=4)
 
     share_stride, *sum_strides = share_strides(out, shares)
     batch_layout = fold(
@@ -162,32 +173,41 @@ def _plan(
         UNROLL=tile.unroll,
         # The bound has less room to spare where the terms take logarithms.
         RUN=RUN if order is None else 2 * RUN,
+        UNIT=_unit(x2),
         num_warps=tile.warps,
-        maxnreg=_REGISTERS,
+        maxnreg=ALL_REGISTERS,
     )
     return SharedSum(backward, out, shares)
 
 
+def _unit(points: torch.Tensor) -> int:
+    return common_unit(points.shape[-1], *points.stride()[:-1])
+
+
 def _tile(
-    batches: int, rows: int, partners: int, width: int, double: bool, order: float | None
+    batches: int, rows: int, partners: int, x2: torch.Tensor, cost: int, order: float | None
 ) -> _Tile:
-    most_chunks = _CHUNKS // 2 if double else _CHUNKS
+    width = x2.shape[-1]
+    most_chunks = _CHUNKS // 2 if x2.dtype is torch.float64 else _CHUNKS
     tile_width = block_for(width, most_chunks * WARP)
     chunks = min(most_chunks, tile_width)
     lanes = tile_width // chunks
-    cost = (2 if double else 1) * (2 if order is None else 1)
-    unroll = block_for(partners, max(1, min(_UNROLL, 4 * lanes) // cost // (2 if cost == 4 else 1)))
+    most_unroll = _UNROLL if lanes == WARP else _UNROLL // 2
+    if lanes > 1 and (x2.stride(-1) != 1 or _unit(x2) < chunks):
+        most_unroll = 2  # Partners that are not read in vectors take a pointer for each value.
+    unroll = block_for(partners, max(1, most_unroll // cost))
+    most_rows = _ROWS if order is not None and cost < _UNROLL else _ROWS // 2
+    most_rows = max(1, min(most_rows, _PAIRS * lanes // (unroll * cost)))
+    own_rows = block_for(min(rows, 2 * partners), most_rows)
+
+    # For more threads, slices come first: fewer rows would load each partner more often.
     most_slices = block_for(ceil_div(partners, unroll), _MOST_THREADS // lanes)
     slices = min(most_slices, WARP // lanes)
-    own_rows = block_for(
-        min(rows, 2 * partners),
-        min(_ROWS // (cost if order is None else 1), _PAIRS * lanes // unroll // cost),
-    )
-    lines = batches * ceil_div(width, tile_width) * lanes
-    while lines * slices * ceil_div(rows, own_rows) < _ENOUGH_WARPS * WARP:
+    all_lanes = batches * ceil_div(width, tile_width) * lanes
+    while all_lanes * slices * ceil_div(rows, own_rows) < ENOUGH_WARPS * WARP:
         if slices < most_slices:
             slices *= 2
-        elif own_rows > _LEAST_ROWS:
+        elif own_rows > 2:
             own_rows //= 2
         else:
             break
@@ -332,7 +352,11 @@ def _backward(
     LANES: tl.constexpr,
     UNROLL: tl.constexpr,
     RUN: tl.constexpr,
+    UNIT: tl.constexpr,
 ) -> None:
+    width = in_units((width,), UNIT)[0]
+    x2_batch_strides = in_units(x2_batch_strides, UNIT)
+    x2_partner_strides = in_units(x2_partner_strides, UNIT)
     program = program_number(first_program)
     coordinate = block_indices(program % grid[0], CHUNKS * LANES)[None, :]
     row = block_indices(program // grid[0] % grid[1], ROWS)

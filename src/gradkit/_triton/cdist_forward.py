@@ -12,22 +12,35 @@ import triton
 import triton.language as tl
 
 from gradkit._triton.estimates import flushed_exp2
-from gradkit._triton.launch import Launch, planned, program_number
-from gradkit._triton.layout import WARP, block_for, block_indices, ceil_div, fold, offsets
-from gradkit._triton.powers import log2_parts, rounded_order, smallest_normal, times_power
+from gradkit._triton.launch import ALL_REGISTERS, Launch, planned, program_number
+from gradkit._triton.layout import (
+    ENOUGH_WARPS,
+    WARP,
+    block_for,
+    block_indices,
+    ceil_div,
+    fold,
+    offsets,
+)
+from gradkit._triton.powers import (
+    log2_parts,
+    register_cost,
+    rounded_order,
+    smallest_normal,
+    times_power,
+)
 from gradkit._triton.storage import compute_dtype, load, store, zeros_for
 from gradkit._triton.summation import INF, RUN, carry, split_steps, tree_sum
 from gradkit._triton.unrolling import unrolled
 
 _THREADS = 128
 _LANES = 16
+# The most that a thread holds of the plainest terms: columns, rows, and coordinates in a step.
 _CHUNKS = 4
 _ROWS = 8
 _UNROLL = 8
+# The most float32 values that a thread loads in a step.
 _VALUES = 32
-_ENOUGH_WARPS = 1024
-_LEAST_ROWS = 2
-_REGISTERS = 255
 _RUN = tl.constexpr(2 * RUN)
 
 
@@ -63,7 +76,7 @@ def _plan(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, p: float) -> tu
     x1, x2 = x1.expand(*batch, rows, width), x2.expand(*batch, columns, width)
 
     batches = math.prod(batch)
-    tile = _tile(batches, rows, columns, width, x1.element_size() == 8, order)
+    tile = _tile(batches, rows, columns, width, register_cost(x1, order))
     grid = (ceil_div(columns, tile.chunks * tile.lanes), ceil_div(rows, tile.rows), batches)
     step = tile.unroll * tile.slices
     shares, steps = split_steps(ceil_div(width, step), math.prod(grid), least=32)
@@ -86,29 +99,25 @@ def _plan(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, p: float) -> tu
         ONE_STEP=width <= step,
         SHARED=shares > 1,
         num_warps=tile.warps,
-        maxnreg=_REGISTERS,
+        maxnreg=ALL_REGISTERS,
     )
     return distances, shares
 
 
-def _tile(
-    batches: int, rows: int, columns: int, width: int, double: bool, order: float | None
-) -> _Tile:
-    cost = (2 if double else 1) * (2 if order is None else 1)
-    unroll = block_for(width, _UNROLL)
+def _tile(batches: int, rows: int, columns: int, width: int, cost: int) -> _Tile:
+    # The costliest terms give up coordinates as well as rows.
+    unroll = block_for(width, _UNROLL if cost <= 2 else _UNROLL // 4)
     row_threads = block_for(rows, _THREADS // block_for(columns, _LANES))
     lanes = block_for(columns, _THREADS // row_threads)
     slices = block_for(ceil_div(width, unroll), _THREADS // (row_threads * lanes))
     warps = ceil_div(slices * row_threads * lanes, WARP)
-    values = _VALUES // unroll // (2 if double else 1)
-    chunks = block_for(ceil_div(columns, lanes), min(_CHUNKS, max(1, values * row_threads // 2)))
-    own_rows = block_for(
-        ceil_div(rows, row_threads), min(_ROWS // cost, max(1, values * lanes // 2))
-    )
+
+    # A thread loads up to this many points of either set, and shares them across the tile.
+    points = max(1, _VALUES // (2 * unroll * cost))
+    chunks = block_for(ceil_div(columns, lanes), min(_CHUNKS, points * row_threads))
+    own_rows = block_for(ceil_div(rows, row_threads), min(_ROWS // cost, points * lanes))
     across = batches * ceil_div(columns, chunks * lanes) * warps
-    while (
-        own_rows > _LEAST_ROWS and across * ceil_div(rows, own_rows * row_threads) < _ENOUGH_WARPS
-    ):
+    while own_rows > 2 and across * ceil_div(rows, own_rows * row_threads) < ENOUGH_WARPS:
         own_rows //= 2
     return _Tile(chunks, slices, own_rows * row_threads, lanes, unroll, warps)
 
@@ -253,6 +262,18 @@ def _scaled_norm(
 
 
 @triton.jit
+def _has_tiny_values(points: tl.tuple, COUNT: tl.constexpr) -> tl.tensor:
+    """Without any, unequal values differ by 2^-49 or more, whose cube does not round to zero."""
+    of_rows = tl.zeros((COUNT, points[2].shape[0]), tl.int32)
+    of_columns = tl.zeros((COUNT, points[5].shape[0]), tl.int32)
+    for step in range(points[6] // COUNT, (points[7] + (COUNT - 1)) // COUNT):
+        a, b = _load_step(points, step, COUNT)
+        of_rows = tl.where((a != 0) & (tl.abs(a) < 2.0**-26), 1, of_rows)
+        of_columns = tl.where((b != 0) & (tl.abs(b) < 2.0**-26), 1, of_columns)
+    return tl.max(of_rows) | tl.max(of_columns)
+
+
+@triton.jit
 def _distances(
     first_program: tl.tensor,
     x1: tl.tensor,
@@ -305,9 +326,13 @@ def _distances(
             # Within these limits no term that matters has left the range, and a root is accurate.
             limit: tl.constexpr = 2.0**100 if ORDER == 2 else 2.0**48
             ordinary = (norm > 1 / limit) & (norm < limit)
-            norm = _root(tl.full((), 1, zero.dtype), norm, order, ORDER)
+            vanished = norm == 0
+            norm = tl.where(vanished, 0, _root(tl.full((), 1, zero.dtype), norm, order, ORDER))
             exists = tl.permute(tl.reshape(mask, (ROWS, LANES, CHUNKS)), (2, 0, 1))
-            if tl.max(tl.where(exists & ~ordinary, 1, 0)):
+            doubt = tl.max(tl.where(exists & ~ordinary, tl.where(vanished, 1, 2), 0))
+            if doubt == 1:  # Most likely equal points, as on the diagonal of cdist(x, x).
+                doubt = _has_tiny_values(points, UNROLL * SLICES)
+            if doubt:
                 scaled = _scaled_norm(points, zero, order, ORDER, 1, False)
                 norm = tl.where(ordinary, norm, scaled)
 

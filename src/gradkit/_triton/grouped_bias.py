@@ -34,17 +34,25 @@ from gradkit._triton.summation import RUN, sum_rows
 
 # Always a whole tile, so that no two threads hold an element that is replaced in place.
 _ADD_TILE = 2048
-_MAX_COLUMNS = 128
+_ADD_COLUMNS = 128
+
+# A piece is read a tile at a time, 16 bytes to a thread, with several tiles in flight.
+_VECTOR_BYTES = 16
 _ROW_BYTES = 512
 _WARPS = 2
 _LOADS = 8
 _PIECE_BYTES = 65536
+# In rows. It bounds the memory of the pieces' sums.
 _LEAST_PIECE = 128
+# Where memory runs down the columns, a tile is narrow and tall.
 _TURNED_COLUMNS = 8
+# With no stated limit, the assembler spills to fit one more program.
+_REGISTERS = 128
+
+# The second launch's tile, and about the most programs that it takes.
 _PARTIALS_COLUMNS = 32
 _PARTIALS_ROWS = 16
 _PARTIALS_PROGRAMS = 1024
-_EARLY = True
 
 
 def grouped_bias_add(
@@ -60,7 +68,7 @@ def _plan_add(
     x: torch.Tensor, bias: torch.Tensor, ends: torch.Tensor | None, out: torch.Tensor, padded: int
 ) -> Launch:
     rows, width = math.prod(x.shape[:-1]), x.shape[-1]
-    columns = block_for(width, _MAX_COLUMNS)
+    columns = block_for(width, _ADD_COLUMNS)
     # With nothing to write, one program still checks the ends.
     across = max(1, ceil_div(width, columns))
     return Launch(
@@ -101,8 +109,8 @@ def _plan_grad(
     longest = rows // groups if ends is None else rows
     # Short groups get a short tile.
     tall = longest if ends is None else 2 * rows // groups
-    warp_rows = max(1, WARP * 16 // size // columns)
-    tile_rows = max(1, _WARPS * WARP * 16 // size // columns)
+    warp_rows = max(1, WARP * _VECTOR_BYTES // size // columns)
+    tile_rows = max(1, _WARPS * WARP * _VECTOR_BYTES // size // columns)
     tile_rows = min(tile_rows, max(warp_rows, block_for(tall // _LOADS, tile_rows)))
     loads = block_for(ceil_div(longest, tile_rows), _LOADS)
     piece_rows = min(max(_LEAST_PIECE, _PIECE_BYTES // size // columns), RUN * _LOADS * tile_rows)
@@ -120,17 +128,18 @@ def _plan_grad(
         COLUMNS=columns,
         LOADS=loads,
         UNIT=unit,
-        OVERLAP=overlap and _EARLY,
-        num_warps=ceil_div(tile_rows * columns * size, WARP * 16),
+        OVERLAP=overlap,
+        num_warps=ceil_div(tile_rows * columns * size, WARP * _VECTOR_BYTES),
+        maxnreg=_REGISTERS,
         debug=True,
     )
     add_pieces = None
     if marks:
         columns = block_for(width, _PARTIALS_COLUMNS)
         across = ceil_div(width, columns)
-        tile_rows = block_for(ceil_div(longest, piece_rows * _LOADS), _PARTIALS_ROWS)
-        if groups * across < 64:
-            tile_rows *= 4
+        # A few programs have the GPU to themselves, and finish sooner with a taller tile.
+        most_rows = _PARTIALS_ROWS * (4 if 16 * groups * across < _PARTIALS_PROGRAMS else 1)
+        tile_rows = block_for(ceil_div(longest, piece_rows * _LOADS), most_rows)
         batch = min(groups, ceil_div(groups * across, _PARTIALS_PROGRAMS))
         add_pieces = Launch(
             _add_pieces,
@@ -142,7 +151,8 @@ def _plan_grad(
             LOADS=_LOADS,
             UNIT=unit,
             OVERLAP=overlap,
-            num_warps=min(16, ceil_div(tile_rows * columns, WARP * 4)),
+            num_warps=ceil_div(tile_rows * columns * 4, WARP * _VECTOR_BYTES),
+            maxnreg=_REGISTERS,
             launch_pdl=overlap,
         )
     return sum_pieces, add_pieces, 2 * (marks + 1) * width if marks else 0

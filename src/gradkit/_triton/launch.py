@@ -19,6 +19,9 @@ IN_INTERPRETER = tl.constexpr(INTERPRETED)
 # CUDA's limit on the first dimension of a grid is 2^31 - 1. A larger grid takes several launches.
 MAX_PROGRAMS = 2**30
 
+# A thread's most registers. With no stated limit, the assembler spills to fit one more program.
+ALL_REGISTERS = 255
+
 _OPTIONS = {
     # The error bounds count each rounding that is written, and need subnormals.
     "enable_fp_fusion": False,

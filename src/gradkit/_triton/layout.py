@@ -10,6 +10,8 @@ import triton.language as tl
 Ints: TypeAlias = tuple[int, ...]
 
 WARP = 32
+# About two for each scheduler of the largest GPUs. Tiles shrink until a call has this many.
+ENOUGH_WARPS = 1024
 
 
 def fold(shape: Ints, *strides: Ints) -> tuple[Ints, ...]:

@@ -21,6 +21,14 @@ def rounded_order(p: float, points: torch.Tensor) -> tuple[float, float | None]:
     return p, abs(p) if p in _OWN_ARITHMETIC else None
 
 
+def register_cost(points: torch.Tensor, order: float | None) -> int:
+    """How many times fewer terms than float32's plainest a thread can hold in its registers."""
+    takes_roots = order in (0.5, 1.5, None)
+    if points.dtype is torch.float64:
+        return 8 if takes_roots else 2
+    return 2 if takes_roots else 1
+
+
 @triton.jit
 def smallest_normal(like: tl.tensor) -> tl.tensor:
     return tl.full((), 2.0**-1022 if like.dtype == tl.float64 else 2.0**-126, like.dtype)

@@ -26,8 +26,11 @@ from gradkit._triton.summation import SharedSum, carry, share_strides, split_ste
 
 _TILE = 1024
 _WARPS = 4
+# The most terms that are loaded together.
 _UNROLL = 8
+# The tile's lines, where memory runs across them.
 _CROSS = 32
+# Windows of at least `_CELL_SIZE` elements get cells of up to `_CELL` positions.
 _CELL = 32
 _CELL_SIZE = 16
 

@@ -51,6 +51,16 @@ def test_a_point_is_at_distance_zero_from_itself(p):
     assert np.isfinite(gradient).all()
 
 
+@pytest.mark.parametrize("p", [2, 3])
+@pytest.mark.parametrize(
+    ("a", "b"), [(0, 1e-30), (1e-30, 0), (2**-26, 2**-26 + 2**-49), (2**-27, 2**-27 + 2**-50)]
+)
+def test_a_sum_that_underflows_is_not_taken_for_equal_points(a, b, p):
+    x1, x2 = np.ones((2, 1, 20), np.float32)
+    x1[0, -1], x2[0, -1] = a, b
+    assert checked("cdist", x1, x2, p).item() > 0
+
+
 @pytest.mark.parametrize(("dtype", "decades"), [("float32", 30), ("float64", 290)])
 @pytest.mark.parametrize("p", [0.1, 0.3, 0.5, 0.9, 1.1, 1.5, 1.7, 2, 2.1, 3, 4, 50, 1000])
 def test_nothing_leaves_the_range_on_the_way(p, dtype, decades):
