@@ -21,6 +21,8 @@ constexpr int64_t kCrossedColumnBytes = 1024;
 constexpr int64_t kCrossedRowBytes = 256;
 // Far enough to cover the wait for memory, near enough to stay in the L1 cache until it is used.
 constexpr int64_t kPrefetchBytes = 1024;
+// A shorter row would be mostly the vector loop's tail. simd/halves.h takes rows up to this long.
+constexpr int64_t kJoinedRowBytes = 2 * kLineBytes;
 
 template <class Predicate>
 bool all_operands(int first, int last, const Predicate& holds) {
@@ -71,7 +73,7 @@ void choose_tiles(const ElementwiseShape& shape, Tiling& tiling) {
   };
   const auto flat = [&](int i) { return dense(i) && shape.rows.strides[i] == row_bytes; };
   tiling.joined = tiling.block_rows > 1 && tiling.block_columns == shape.columns.size &&
-                  (row_bytes < kLineBytes || all_operands(0, operands, flat));
+                  (row_bytes < kJoinedRowBytes || all_operands(0, operands, flat));
   tiling.tiled = tiling.joined;
   // What follows a short row may be another block's, or another operand's.
   const bool by_rows = tiling.block_rows > 1 && !tiling.joined;

@@ -7,8 +7,13 @@
 
 namespace gradkit::GRADKIT_ISA {
 
-// A block of short rows is at most this long, so this reaches into the next one.
-inline constexpr int64_t kHalvesPrefetchBytes = 4096;
+template <int bytes>
+GRADKIT_INLINE void prefetch_next_block(const std::byte* place) {
+  // A block of short rows is at most this long.
+  constexpr int64_t kAhead = 4096;
+  unroll<ceil_div(bytes, kLineBytes)>(
+      [&](auto line) GRADKIT_INLINE_LAMBDA { prefetch_to_l2(place + kAhead + line * kLineBytes); });
+}
 
 // For halves that are one Piece each. Returns how many rows it has done.
 template <bool splitting, class Piece>
@@ -21,7 +26,7 @@ GRADKIT_INLINE int64_t shuffle_halves(std::byte* whole, std::byte* first, std::b
     const int64_t at = row * sizeof(Piece);
     std::byte *low = whole + 2 * at, *high = low + kVectorBytes;
     if constexpr (splitting) {
-      prefetch_to_l2(low + kHalvesPrefetchBytes);
+      prefetch_next_block<2 * kVectorBytes>(low);
       const V a = read<V>(low), b = read<V>(high);
       write(first + at, shuffle<unzipped_lane<0>>(a, b));
       write(second + at, shuffle<unzipped_lane<1>>(a, b));
@@ -44,7 +49,7 @@ GRADKIT_INLINE int64_t overlap_halves(std::byte* whole, std::byte* first, std::b
   for (int64_t at = 0; at < safe_rows * bytes; at += bytes) {
     std::byte* row = whole + 2 * at;
     if constexpr (splitting) {
-      prefetch_to_l2(row + kHalvesPrefetchBytes);
+      prefetch_next_block<2 * move>(row);
       __builtin_memcpy(first + at, row, move);
       __builtin_memcpy(second + at, row + bytes, move);
     } else {
@@ -55,8 +60,8 @@ GRADKIT_INLINE int64_t overlap_halves(std::byte* whole, std::byte* first, std::b
   return safe_rows;
 }
 
-// `whole` is dense rows of two halves of `bytes` each, at most a line. They are copied to `first`
-// and `second` if `splitting`, and otherwise from them.
+// `whole` is dense rows of two halves of `bytes` each, at most two lines. They are copied to
+// `first` and `second` if `splitting`, and otherwise from them.
 template <bool splitting>
 [[gnu::noinline]] void move_halves(std::byte* whole, std::byte* first, std::byte* second,
                                    int64_t rows, int64_t bytes) {
@@ -67,7 +72,8 @@ template <bool splitting>
     if (bytes < 8) return overlap_halves<splitting, 8>(whole, first, second, rows, bytes);
     if (bytes <= 16) return overlap_halves<splitting, 16>(whole, first, second, rows, bytes);
     if (bytes <= 32) return overlap_halves<splitting, 32>(whole, first, second, rows, bytes);
-    return overlap_halves<splitting, kLineBytes>(whole, first, second, rows, bytes);
+    if (bytes <= 64) return overlap_halves<splitting, 64>(whole, first, second, rows, bytes);
+    return overlap_halves<splitting, 128>(whole, first, second, rows, bytes);
   }();
   for (int half = 0; half < 2; ++half) {
     std::byte* apart = (half == 0 ? first : second) + done * bytes;

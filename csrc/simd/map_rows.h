@@ -53,6 +53,7 @@ GRADKIT_INLINE void prepare_span(const std::byte* input, const std::byte* ahead,
         prepared[vector + 1] = Formula::prepare(values[1]);
       },
       [&](int64_t offset, int64_t vector, int64_t count) GRADKIT_INLINE_LAMBDA {
+        prefetch(ahead + offset);
         prepared[vector] = Formula::prepare(load_first<S>(input + offset, count));
       });
 }
@@ -80,8 +81,10 @@ GRADKIT_INLINE void apply_span(std::byte* const* at, const std::byte* const* ahe
         });
       },
       [&](int64_t offset, int64_t vector, int64_t count) GRADKIT_INLINE_LAMBDA {
-        unroll<kInputs>(
-            [&](auto i) GRADKIT_INLINE_LAMBDA { in[0][i] = load_first<S>(at[i] + offset, count); });
+        unroll<kInputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
+          prefetch(ahead[i] + offset);
+          in[0][i] = load_first<S>(at[i] + offset, count);
+        });
         apply(0, vector);
         unroll<kOutputs>([&](auto i) GRADKIT_INLINE_LAMBDA {
           store_first<S>(at[kInputs + i] + offset, out[0][i], count);

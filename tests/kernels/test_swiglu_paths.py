@@ -54,7 +54,7 @@ def check_into_guarded(function, args, expected, misalignment=0, gap=0):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("isa", _native.available_isas())
 def test_short_rows(isa, dtype):
-    for width in (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33):
+    for width in (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64):
         for rows in (2, 3, 1100 // width):
             grad, x, y, x_grad = packed_case((rows, width), dtype)
             with using_isa(isa):
