@@ -22,7 +22,9 @@ RUN = 32
 CALLS = {
     "rows shorter than a vector": ((37, 3), 1, 2, 1),
     "short rows that share masks": ((70, 33), 1, 4, 2),
-    "periods of one row": ((2500,), 0, 5, 1),
+    "periods of one row": ((2500,), 0, 6, 1),
+    **{f"tiny windows of {size}": ((3, 1301), 1, size, 1) for size in (2, 3, 4, 5)},
+    "tiny windows in short rows": ((9, 37), 1, 3, 1),
     "periods that are no whole vectors": ((3, 1501), 1, 7, 3),
     "short windows with gaps": ((2, 1203), 1, 2, 5),
     "the longest short windows": ((900,), 0, 63, 16),
@@ -53,6 +55,7 @@ CALLS = {
 LARGE_CALLS = {
     "long windows": ((40, 30011), 1, 401, 161),
     "short windows": ((40, 30011), 1, 5, 2),
+    "tiny windows": ((40, 30011), 1, 3, 1),
     "woven rows": ((48, 67, 523), 1, 15, 7),
     "narrow rows": ((40, 13001, 3), 1, 4, 2),
     "long windows along an outer dim": ((40, 500, 150), 1, 100, 90),

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "ops/unfold/lookahead.h"
+#include "ops/unfold/tiny_windows.h"
 #include "ops/unfold/windows.h"
 #include "simd/cover.h"
 #include "simd/shuffle.h"
@@ -78,17 +79,39 @@ class ShortWindows {
     const Range all = windows_.positions;
     const int64_t step = windows_.step;
     const Range steady = all.within({windows_.size - step, windows_.count * step});
+    if (!woven() && are_tiny() && steady.count() >= 2 * kWidth) {
+      const auto sum_tiny = tiny_windows_of_size<S>(windows_.size);
+      return sum_around(offset, sums, steady, rows, [&](int64_t row_offset, T* row_sums) {
+        sum_tiny(tile_.grad_out + (row_offset + steady.begin * windows_.stride), steady.count(),
+                 row_sums + (steady.begin - all.begin), lookahead_);
+      });
+    }
     if (woven() || steady.count() <= rows.count * kWidth) return sweep(offset, sums, all, rows);
     const int64_t pitch = period();
     const Lines periods{steady.count() / pitch, pitch / step * windows_.stride, pitch};
     if (periods.count <= rows.count) return sweep(offset, sums, all, rows);
-    sweep(offset, sums, {all.begin, steady.begin}, rows);
-    for (int64_t row = 0; row < rows.count; ++row) {
-      sweep(offset + row * rows.stride, sums + row * rows.pitch,
-            {steady.begin, steady.begin + pitch}, periods);
-    }
-    const int64_t done = steady.begin + periods.count * pitch;
-    if (done < all.end) sweep(offset, sums, {lesser(done, all.end - kWidth), all.end}, rows);
+    const Range middle{steady.begin, steady.begin + periods.count * pitch};
+    sum_around(offset, sums, middle, rows, [&](int64_t row_offset, T* row_sums) {
+      sweep(row_offset, row_sums, {middle.begin, middle.begin + pitch}, periods);
+    });
+  }
+
+  bool are_tiny() const {
+    return windows_.step == 1 && windows_.size > 1 && windows_.size <= kLargestTinyWindow<T> &&
+           windows_.stride == windows_.size * kItem;
+  }
+
+  // Sweeps the positions on each side of `middle`, which is left to sum_middle(offset, sums) for
+  // each row.
+  template <class SumMiddle>
+  void sum_around(int64_t offset, T* sums, Range middle, const Lines& rows,
+                  const SumMiddle& sum_middle) const {
+    const Range all = windows_.positions;
+    sweep(offset, sums, {all.begin, middle.begin}, rows);
+    for (int64_t row = 0; row < rows.count; ++row)
+      sum_middle(offset + row * rows.stride, sums + row * rows.pitch);
+    if (middle.end < all.end)
+      sweep(offset, sums, {lesser(middle.end, all.end - kWidth), all.end}, rows);
   }
 
   // The last vector steps back to end with `positions`. If they are fewer than a vector, it spills
