@@ -8,7 +8,7 @@ import pytest
 import gradkit
 from gradkit._frameworks import call
 from gradkit._native import available_isas, operators
-from support import assert_same_bits, assert_within_bound, normal, using_isa
+from support import assert_same_bits, assert_within_bound, normal, using_isa, using_threads
 
 ORDERS = [0, 0.5, 1, 1.5, 1.7, 2, 3, math.inf]
 
@@ -78,6 +78,24 @@ def test_each_tiling_is_within_the_bound_and_keeps_a_row_to_itself(batch, shape,
         alone = everything(grad[only], x1[only], x2, p)
         assert_same_bits(alone[0], distances[only])
         assert_same_bits(alone[1], x1_grad[only])
+
+
+@pytest.mark.parametrize("p", ORDERS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.float16])
+@pytest.mark.parametrize(
+    ("batch", "shape"), [((), (128, 128, 3)), ((2,), (130, 515, 1)), ((), (131, 2600, 4))]
+)
+def test_transposed_pairs_of_narrow_points_give_the_same_bits(batch, shape, dtype, p):
+    grad, x1, x2 = problem(batch, *shape, dtype)
+    distances = gradkit.cdist(x1, x2, p)
+    x1[..., 1, 0], x1[..., 3, 0] = math.inf, math.nan
+    expected = gradkit.cdist_backward(grad, x1, x2, distances, p)
+    grad, distances = (
+        array.swapaxes(-1, -2).copy().swapaxes(-1, -2) for array in (grad, distances)
+    )
+    for threads in (1, 3):
+        with using_threads(threads):
+            assert_same_bits(gradkit.cdist_backward(grad, x1, x2, distances, p), expected, threads)
 
 
 @pytest.mark.parametrize("p", [0.5, 0.9])

@@ -97,7 +97,7 @@ class BackwardTask : Unit<T> {
                             : tile_.grad;
       const bool rows_are_final = place_sums(rows);
       queue_what_follows(index);
-      (work.narrow ? add_narrow_tile<T> : add_wide_tile<T>)(tile_);
+      if (rows.count > 0) (work.narrow ? add_narrow_tile<T> : add_wide_tile<T>)(tile_);
       if (is_wanted(kRows) && !rows_are_final) keep_sums(kRows, index);
       if (is_wanted(kColumns)) keep_sums(kColumns, index);
     }
@@ -108,7 +108,10 @@ class BackwardTask : Unit<T> {
   T* buffer(Buffer place) const { return buffer_in<T>(launch, place, worker_.index()); }
   bool is_wanted(int side) const { return work.sides[side].output != kNotWanted; }
   Range points_of(TileIndex index, int side) const {
-    return work.sides[side].tiles[index.of[side]];
+    const Range points = work.sides[side].tiles[index.of[side]];
+    if (side == kColumns || work.dealt_rows == 0) return points;
+    const int64_t left = greater<int64_t>(work.dealt_rows - first_dealt_point(index.of[side]), 0);
+    return {points.first, lesser(points.count, ceil_div(left, kBlock))};
   }
   bool can_work_in_place() const { return !work.narrow && coordinates.count % kLanes<T> == 0; }
 
@@ -143,9 +146,13 @@ class BackwardTask : Unit<T> {
     tile_.has_extremes = extremes_[kRows] || extremes_[kColumns];
   }
 
+  Matrix<T> pair_plane(int plane) const {
+    return {tile_.planes.values + plane * tile_.plane_values, tile_.planes.pitch};
+  }
+
   DenseRows<const std::byte> pairs(int input, Operand operand, int plane, Range rows,
                                    Range columns) const {
-    const Matrix<T> packed{tile_.planes.values + plane * tile_.plane_values, tile_.planes.pitch};
+    const Matrix<T> packed = pair_plane(plane);
     const auto in_place =
         batch.template pairs_in_place<T>(launch.inputs[input], operand, rows, columns);
     const bool fits = packed.pitch >= kBlock || in_place.row_stride == packed.pitch * kItemBytes<T>;
@@ -193,11 +200,14 @@ class BackwardTask : Unit<T> {
         batch.prefetch_points(ahead_, launch.inputs[set.input], side, kPoint, points_of(next, side),
                               coordinates);
     }
-    // The narrow kernel reads pairs at memory speed, and fetches its own next row.
-    if (work.narrow) return;
+    // The narrow kernel reads pairs in place at memory speed, and fetches its own next row.
+    const auto waits = [&](DenseRows<const std::byte> pairs, int plane) {
+      return !work.narrow || pairs.data == dense_rows<const std::byte>(pair_plane(plane)).data;
+    };
     const Range rows = points_of(next, kRows), columns = points_of(next, kColumns);
-    batch.prefetch_pairs(ahead_, launch.inputs[kGradInput], kGrad, rows, columns);
-    if (reads_distances_)
+    if (waits(tile_.grad, kGradPlane))
+      batch.prefetch_pairs(ahead_, launch.inputs[kGradInput], kGrad, rows, columns);
+    if (reads_distances_ && waits(tile_.distances, kDistancePlane))
       batch.prefetch_pairs(ahead_, launch.inputs[kDistanceInput], kDistance, rows, columns);
   }
 

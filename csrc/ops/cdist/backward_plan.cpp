@@ -14,16 +14,23 @@ constexpr int64_t kPanelCoordinates = 128;
 constexpr int64_t kTaskRowValues = 32 << 10;
 constexpr int64_t kTaskRowValuesForBoth = 256 << 10;
 constexpr int64_t kTasksPerThreadForBoth = 4;
+// With fewer, a dealt tile is too small to repay its setting up, and packing is cheap.
+constexpr int64_t kLeastDealtPoints = 128;
 
 class BackwardPlan final : public PairPlan {
  public:
   BackwardPlan(const Problem& problem, int64_t cache_bytes)
       : both_(problem.sides[kColumns].output != kNotWanted),
-        work_{problem, {}, {}, {}, {}, {}, {}, {}, {}, {}} {
+        work_{problem, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}} {
     auto& [rows, columns] = work_.sides;
     work_.narrow = work_.panels.count <= kNarrowCoordinates && !has_few_points(work_);
     // Less than a run of x2's points would leave lanes idle, so x1's points take the lanes.
-    if (work_.narrow && columns.points.count() < kRunLength) std::swap(rows, columns);
+    if (work_.narrow && columns.points.count() < kRunLength) {
+      std::swap(rows, columns);
+    } else if (work_.narrow && !both_ && has_transposed_pairs()) {
+      std::swap(rows, columns);
+      deal_rows();
+    }
     work_.large_gradient =
         1.0 * rows.points.count() * work_.panels.count * item_size(work_.dtype) > 1.0 * cache_bytes;
     choose_tiles();
@@ -32,6 +39,31 @@ class BackwardPlan final : public PairPlan {
   }
 
  private:
+  // Whether the pairs lie closer along x1's points, and are enough to be worth reading that way.
+  bool has_transposed_pairs() const {
+    const Nest &rows = work_.sides[kRows].points, &columns = work_.sides[kColumns].points;
+    if (rows.rank() != 1 || columns.rank() != 1) return false;
+    const auto lead = [&](Operand operand) {
+      return magnitude(columns.axis(0).strides[operand]) - magnitude(rows.axis(0).strides[operand]);
+    };
+    return std::min(rows.count(), columns.count()) >= kLeastDealtPoints && lead(kGrad) >= 0 &&
+           lead(kDistance) > 0;
+  }
+
+  void deal_rows() {
+    Nest& rows = work_.sides[kRows].points;
+    const Axis points = rows.remove_innermost();
+    const auto append = [&](int64_t size, int64_t step) {
+      Axis axis{size, points.strides};
+      for (int64_t& stride : axis.strides.of) stride *= size > 1 ? step : 0;
+      rows.append(axis);
+    };
+    work_.dealt_rows = points.size;
+    append(ceil_div(points.size, kNarrowRunColumns), kNarrowRunColumns);
+    for (int64_t tiles = kBlock / 2; tiles > 0; tiles /= 2) append(2, first_dealt_point(tiles));
+    append(kRunLength, kBlock);
+  }
+
   // Whether the kernel will read the pairs where they lie. Packed ones should stay in the cache.
   bool streams_pairs() const {
     const Nest& columns = work_.sides[kColumns].points;

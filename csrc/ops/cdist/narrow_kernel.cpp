@@ -99,22 +99,25 @@ template <bool rows_wanted, bool columns_wanted, class Term, class T>
   return column;
 }
 
-// Adds any one block. Lanes past the last column have g = c = 0 and fill the block, so that every
-// vector width adds the same zeros.
+// Adds any one block. Lanes past the last column have g = c = d = 0 and fill the block, so that
+// every vector width adds the same zeros.
 template <class Term, class T>
 [[gnu::noinline]] void add_guarded_block(const BackwardTile<T>& tile, Pass<Term, T>& pass,
                                          int64_t column) {
   using V = Vec<T>;
   for (int v = 0; v < kBlockVectors<T>; ++v, column += kLanes<T>) {
     V weights[kPairPlanes] = {};
-    if (const int64_t count = lesser<int64_t>(kLanes<T>, tile.columns - column); count > 0) {
+    V lanes;
+    unroll<kLanes<T>>([&](auto i) GRADKIT_INLINE_LAMBDA { lanes[+i] = i; });
+    const int64_t count = lesser<int64_t>(kLanes<T>, tile.columns - column);
+    if (count > 0) {
       weights[kGradPlane] = load_first<T>(pass.grad + column * kItemBytes<T>, count);
       weights[kDistancePlane] = load_first<T>(pass.distances + column * kItemBytes<T>, count);
     }
     Guarded<Term>::weigh(weights[kGradPlane], weights[kDistancePlane], weights);
     for (int64_t m = 0, at = column; m < pass.coordinates; ++m, at += pass.pitch) {
-      const auto term =
-          Guarded<Term>::factors(read<V>(pass.columns + at) - pass.point[m], weights, tile.p);
+      const V d = keep_if(lanes < T(count), read<V>(pass.columns + at) - pass.point[m]);
+      const auto term = Guarded<Term>::factors(d, weights, tile.p);
       pass.lane_sums[m][v] = fma(term.a, term.b, pass.lane_sums[m][v]);
       if (!pass.column_sums) continue;
       V& sum = *as_vectors(pass.column_sums + at);

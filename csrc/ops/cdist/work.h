@@ -105,6 +105,15 @@ inline constexpr int64_t kNarrowRunColumns = kRunLength * kBlock;
 // The most runs in a tile. The hardware's prefetcher needs rows of a few pages to get up to speed.
 inline constexpr int64_t kNarrowTileRuns = 8;
 
+// Where x2's points are a narrow call's rows, they can be dealt out so that each tile is one of the
+// kBlock sub-sums of a run. With the sub-sums in bit-reversed order, adding the tiles pairwise is
+// the same as folding them. This is the first point of such a tile; it takes every kBlock-th.
+GRADKIT_INLINE constexpr int64_t first_dealt_point(int64_t tile) {
+  int64_t point = tile / kBlock * kNarrowRunColumns;
+  for (int64_t bit = 1; bit < kBlock; bit *= 2) point += tile & bit ? kBlock / 2 / bit : 0;
+  return point;
+}
+
 // A tile's weights, and then its grad and distances.
 inline constexpr int kMaxWeights = 3;
 inline constexpr int kPairPlanes = kMaxWeights + 2;
@@ -116,6 +125,8 @@ struct BackwardWork : Problem {
   bool narrow;
   // Whether one batch of the rows' gradient is too large to stay in the cache.
   bool large_gradient;
+  // If the rows are dealt, their number. Their nest is then in the tiles' order, and whole runs.
+  int64_t dealt_rows;
   // A unit is one panel of one batch. The units of a wave share the buffer of partial sums.
   Pieces waves;
   // The size of one tile of a side's points, or of their gradient.
