@@ -57,13 +57,13 @@ class UnpackedColumns {
     next_ += 16;
     // As many bytes as were read, which keeps pace with points that lie end to end.
     unroll<kStrip<T> * 16 / kLineBytes>([&](auto) GRADKIT_INLINE_LAMBDA {
-      prefetch(reinterpret_cast<const void*>(ahead_));
+      prefetch_to_l2(reinterpret_cast<const void*>(ahead_));
       ahead_ += kLineBytes;
     });
   }
 
  private:
-  static constexpr uint64_t kPrefetchBytes = 2048;
+  static constexpr uint64_t kPrefetchBytes = 8192;
 
   const std::byte* next_;
   int64_t stride_;
