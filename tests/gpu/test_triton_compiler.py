@@ -7,7 +7,7 @@ import re
 
 import pytest
 import triton
-from triton_compiler import compile_call, instructions, meta, spilled_bytes
+from triton_compiler import compile_call, instructions, meta, spilled_bytes, start_calls
 
 from gradkit import _triton
 from gradkit._triton.launch import INTERPRETED
@@ -227,3 +227,29 @@ def test_group_ends_are_asserted_in_a_normal_build(architecture, call):
 def test_memory_bound_kernels_load_16_bytes_a_thread(call):
     used = instructions(compiled(90, *call)[0])
     assert any(re.fullmatch(r"ld\.global\S*\.v4\.b32", name) for name in used)
+
+
+@pytest.mark.parametrize("call", EVERY_KERNEL, ids=lambda call: call[0].__name__)
+def test_a_remembered_launch_is_the_one_that_triton_makes(call):
+    build, *args = call
+    first, second = start_calls(90, [build(*args), build(*args)])
+    assert first
+    assert second == first
+
+
+def test_a_kernel_for_aligned_tensors_is_not_reused_for_others():
+    aligned = swiglu("float16")
+    name, (x,), *rest = aligned
+    shifted = (name, (meta("float16", x.numel() + 1)[1:].view(x.shape),), *rest)
+    (first,), (second,), (third,) = start_calls(90, [aligned, shifted, aligned])
+    assert first.kernel is third.kernel is not second.kernel
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("call", [EVERY_KERNEL[3], EVERY_KERNEL[6]], ids=["pieces", "shares"])
+def test_a_launch_that_may_start_early_waits_before_it_reads(architecture, call):
+    first, second = compiled(architecture, *call)
+    assert not first.metadata.launch_pdl
+    assert second.metadata.launch_pdl == (architecture >= 90)
+    waits = "griddepcontrol.wait" in second.asm["ptx"].partition("ld.global")[0]
+    assert waits == second.metadata.launch_pdl

@@ -4,42 +4,79 @@ The calls take meta tensors, and go through Triton's own launch code as far as t
 kernel is specialised on its arguments as it would be in a real call.
 """
 
+import contextlib
 import re
 import subprocess
 from types import SimpleNamespace
+from typing import NamedTuple
 from unittest import mock
 
 import torch
 import triton
 from triton.backends.compiler import GPUTarget
+from triton.compiler import CompiledKernel
 
 from gradkit import _native
 from gradkit._triton import dispatch, launch
 
 
-def compile_call(architecture, name, inputs, outputs, integers=(), p=0.0):
-    """The compiled kernels of one call of a native operator, in the order of their launches."""
+@contextlib.contextmanager
+def _gpu(architecture):
     driver = SimpleNamespace(
         # Kernels are cached by device, so each architecture needs a number that no GPU has.
         get_current_device=lambda: -architecture,
         get_current_stream=lambda device: 0,
         get_current_target=lambda: GPUTarget("cuda", architecture, 32),
     )
-    kernels, run = [], triton.JITFunction.run
+    with contextlib.ExitStack() as patches:
+        for module in (triton.runtime.jit, triton.compiler.compiler, launch):
+            patches.enter_context(
+                mock.patch.object(module, "driver", SimpleNamespace(active=driver))
+            )
+        patches.enter_context(mock.patch.object(launch, "plans", {}))
+        yield
 
-    def compile_only(kernel, *arguments, grid, warmup, **keywords):
-        assert grid[1:] == (1, 1)
-        assert 0 < grid[0] < 2**31
-        kernels.append(run(kernel, *arguments, grid=grid, warmup=True, **keywords))
+
+class Started(NamedTuple):
+    kernel: CompiledKernel
+    grid: tuple[int, ...]
+    # What Triton's launcher gets after the grid, with each tensor as its type.
+    arguments: list
+
+
+def start_calls(architecture, calls):
+    """For each call of a native operator in turn, the launches that would reach the driver."""
+    launches = []
+
+    def launcher(kernel):
+        def record(*passed):
+            arguments = [getattr(value, "dtype", value) for value in passed[3:]]
+            launches[-1].append(Started(kernel, passed[:3], arguments))
+
+        return record
+
+    def start(name, inputs, outputs, integers=(), p=0.0):
+        launches.append([])
+        dispatch.start(_native.operators[name], inputs, integers, p, outputs)
 
     with (
-        mock.patch.object(triton.runtime.jit, "driver", SimpleNamespace(active=driver)),
-        mock.patch.object(launch, "driver", SimpleNamespace(active=driver)),
-        mock.patch.object(launch, "plans", {}),
-        mock.patch.object(triton.JITFunction, "run", compile_only),
+        _gpu(architecture),
+        mock.patch.object(CompiledKernel, "run", property(launcher)),
+        mock.patch.object(CompiledKernel, "_init_handles"),
+        mock.patch.object(CompiledKernel, "launch_metadata", return_value=None),
     ):
-        dispatch.start(_native.operators[name], inputs, integers, p, outputs)
-    return kernels
+        for call in calls:
+            start(*call)
+    return launches
+
+
+def compile_call(architecture, *call):
+    """The compiled kernels of one call, in the order of their launches."""
+    (launches,) = start_calls(architecture, [call])
+    for started in launches:
+        assert started.grid[1:] == (1, 1)
+        assert 0 < started.grid[0] < 2**31
+    return [started.kernel for started in launches]
 
 
 def meta(dtype, *shape):

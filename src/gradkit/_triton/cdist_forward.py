@@ -105,8 +105,7 @@ def _plan(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, p: float) -> tu
 
 
 def _tile(batches: int, rows: int, columns: int, width: int, cost: int) -> _Tile:
-    # The costliest terms give up coordinates as well as rows.
-    unroll = block_for(width, _UNROLL if cost <= 2 else _UNROLL // 4)
+    unroll = block_for(width, max(2, _UNROLL // cost))
     row_threads = block_for(rows, _THREADS // block_for(columns, _LANES))
     lanes = block_for(columns, _THREADS // row_threads)
     slices = block_for(ceil_div(width, unroll), _THREADS // (row_threads * lanes))
