@@ -14,6 +14,13 @@ struct Offsets {
 
   GRADKIT_INLINE int64_t operator[](int operand) const { return of[operand]; }
   GRADKIT_INLINE int64_t& operator[](int operand) { return of[operand]; }
+
+  // Spelt out, so that the result stays in registers. A loop's stores would be read back as one
+  // vector, which stalls.
+  GRADKIT_INLINE Offsets times(int64_t n) const {
+    static_assert(kMaxOperands == 5);
+    return {{of[0] * n, of[1] * n, of[2] * n, of[3] * n, of[4] * n}};
+  }
 };
 
 struct Axis {
@@ -42,9 +49,7 @@ class Nest {
 
   GRADKIT_INLINE Offsets offsets_at(int64_t position) const {
     if (rank_ != 1) return position == 0 ? Offsets{} : offsets_through_axes(position);
-    Offsets offsets = axes_[0].strides;
-    for (int64_t& offset : offsets.of) offset *= position;
-    return offsets;
+    return axes_[0].strides.times(position);
   }
 
   // A stretch of positions along the innermost axis.

@@ -64,8 +64,9 @@ class BackwardTask : Unit<T> {
   using Unit<T>::work, Unit<T>::launch, Unit<T>::batch, Unit<T>::coordinates;
 
  public:
-  BackwardTask(const Unit<T>& unit, const Worker& worker, const TaskTiles& tiles)
-      : Unit<T>(unit), worker_(worker), tiles_(tiles) {
+  BackwardTask(const BackwardWork& call, const Launch& addresses, int64_t unit,
+               const Worker& worker, const TaskTiles& tiles)
+      : Unit<T>(call, addresses, unit), worker_(worker), tiles_(tiles) {
     with_term(work.norm, [&]<class Term>(Term) {
       reads_distances_ = Term::kReadsDistance;
       needs_plain_differences_ = Term::kNeedsPlainDifferences;
@@ -150,8 +151,8 @@ class BackwardTask : Unit<T> {
     return {tile_.planes.values + plane * tile_.plane_values, tile_.planes.pitch};
   }
 
-  DenseRows<const std::byte> pairs(int input, Operand operand, int plane, Range rows,
-                                   Range columns) const {
+  GRADKIT_INLINE DenseRows<const std::byte> pairs(int input, Operand operand, int plane, Range rows,
+                                                  Range columns) const {
     const Matrix<T> packed = pair_plane(plane);
     const auto in_place =
         batch.template pairs_in_place<T>(launch.inputs[input], operand, rows, columns);
@@ -252,12 +253,11 @@ void run_backward(const BackwardWork& work, const Launch& launch) {
   const int64_t per_unit = work.norm == Norm::kZero ? 0 : tasks_per_unit(work);
   for (int64_t wave_index = 0; wave_index < work.waves.pieces(); ++wave_index) {
     const Range wave = work.waves[wave_index];
-    parallel_for(
-        work.threads, wave.count * per_unit, launch.interrupt,
-        [&](int64_t task, const Worker& worker) {
-          const TaskTiles tiles(work, task % per_unit);
-          BackwardTask<T>(Unit<T>(work, launch, wave.first + task / per_unit), worker, tiles).run();
-        });
+    parallel_for(work.threads, wave.count * per_unit, launch.interrupt,
+                 [&](int64_t task, const Worker& worker) {
+                   const TaskTiles tiles(work, task % per_unit);
+                   BackwardTask<T>(work, launch, wave.first + task / per_unit, worker, tiles).run();
+                 });
     for (int side : kSides) {
       const int64_t parts = per_unit > 0 ? work.sides[1 - side].tasks.pieces() : 0;
       if (work.sides[side].output == kNotWanted || parts == 1) continue;

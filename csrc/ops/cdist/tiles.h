@@ -117,7 +117,7 @@ class Batch {
 
   template <class Visit>
   void visit_pairs(Operand operand, Range rows, Range columns, Visit&& visit) const {
-    const DType dtype = operand == kDistance ? problem_.distance_dtype : problem_.dtype;
+    const DType dtype = dtype_of(operand);
     const int64_t start = starts_[kRows][operand] + starts_[kColumns][operand];
     for_each_run(problem_.sides[kRows].points, rows, [&](const Nest::Run& down, int64_t row) {
       for_each_run(problem_.sides[kColumns].points, columns,
@@ -155,19 +155,31 @@ class Batch {
 
   // The pairs where they lie, if they are dense rows of T. Otherwise null.
   template <class T, class Byte>
-  DenseRows<Byte> pairs_in_place(Byte* data, Operand operand, Range rows, Range columns) const {
-    DenseFinder<T, Byte> finder{data, rows.count, columns.count};
-    visit_pairs(operand, rows, columns, finder);
-    return finder.found;
+  GRADKIT_INLINE DenseRows<Byte> pairs_in_place(Byte* data, Operand operand, Range rows,
+                                                Range columns) const {
+    const Nest::Run down = problem_.sides[kRows].points.run_at(rows.first, rows.end());
+    const Nest::Run across = problem_.sides[kColumns].points.run_at(columns.first, columns.end());
+    if (dtype_of(operand) != kDTypeOf<T> || down.axis.size != rows.count ||
+        across.axis.size != columns.count ||
+        !are_dense<T>(columns.count, across.axis.strides[operand])) {
+      return {};
+    }
+    const int64_t start = starts_[kRows][operand] + starts_[kColumns][operand];
+    return {data + (start + down.start[operand] + across.start[operand]),
+            down.axis.strides[operand]};
   }
 
   // The same for points, a row each.
   template <class T, class Byte>
-  DenseRows<Byte> points_in_place(Byte* data, int side, Operand operand, Range points,
-                                  Range coordinates) const {
-    DenseFinder<T, Byte> finder{data, points.count, coordinates.count};
-    visit_points(side, operand, points, coordinates, Layout::kPointRows, finder);
-    return finder.found;
+  GRADKIT_INLINE DenseRows<Byte> points_in_place(Byte* data, int side, Operand operand,
+                                                 Range points, Range coordinates) const {
+    const Nest::Run run = problem_.sides[side].points.run_at(points.first, points.end());
+    const int64_t step = problem_.sides[side].coordinate_strides[operand];
+    if (problem_.dtype != kDTypeOf<T> || run.axis.size != points.count ||
+        !are_dense<T>(coordinates.count, step))
+      return {};
+    return {data + (starts_[side][operand] + run.start[operand] + coordinates.first * step),
+            run.axis.strides[operand]};
   }
 
   void prefetch_points(PrefetchQueue& queue, const std::byte* data, int side, Operand operand,
@@ -186,18 +198,14 @@ class Batch {
   }
 
  private:
-  template <class T, class Byte>
-  struct DenseFinder {
-    Byte* data;
-    int64_t rows, columns;
-    DenseRows<Byte> found{};
+  DType dtype_of(Operand pairs) const {
+    return pairs == kDistance ? problem_.distance_dtype : problem_.dtype;
+  }
 
-    void operator()(int64_t offset, const Block& block, int64_t, int64_t) {
-      const bool dense = block.column_stride == kItemBytes<T> || columns == 1;
-      if (dense && block.dtype == kDTypeOf<T> && block.rows == rows && block.columns == columns)
-        found = {data + offset, block.row_stride};
-    }
-  };
+  template <class T>
+  static bool are_dense(int64_t values, int64_t stride) {
+    return stride == kItemBytes<T> || values == 1;
+  }
 
   template <class T>
   static void zero_last_blocks(Matrix<T> tile, int64_t rows, int64_t columns) {
