@@ -77,7 +77,8 @@ format: $(FULL)/.requirements ## Rewrite the sources in the project's style
 check-package: $(SMALL)/.requirements ## Install from the sdist and from git, as a user would
 	@$(TOOLS) python scripts/check_package.py
 
-check-release: check-package check-clang check-races test-slow ## Run the checks that CI leaves out
+check-release: check-package check-clang check-races check-wide test-slow
+check-release: ## Run the checks that CI leaves out
 
 wheel: $(WHEEL)/.built ## Build a wheel for this machine in build/wheel
 

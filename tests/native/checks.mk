@@ -15,9 +15,12 @@ FLAGS_clang := -DCMAKE_CXX_FLAGS_RELEASE= -DCMAKE_CXX_COMPILER=clang++ \
 MEMORY_SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
   --param=asan-instrumentation-with-call-threshold=0
 # Tracking the scope of every inlined temporary in the kernels would slow their build.
-FLAGS_asan := -DGRADKIT_ISAS=avx2 -DCMAKE_BUILD_TYPE=None \
+sanitized = -DGRADKIT_ISAS=$1 -DCMAKE_BUILD_TYPE=None \
   -DCMAKE_CXX_FLAGS="-Og -g1 $(MEMORY_SANITIZERS)" \
-  -DGRADKIT_FLAGS_avx2=-fno-sanitize-address-use-after-scope
+  -DGRADKIT_FLAGS_$1=-fno-sanitize-address-use-after-scope
+FLAGS_asan := $(call sanitized,avx2)
+# Emulated, so that the sanitizer sees each lane of a masked load.
+FLAGS_wide := $(call sanitized,avx512) -DGRADKIT_EMULATE_AVX512=ON
 
 # The first links the kernels that ship, uninstrumented. The second instruments them too.
 FLAGS_tsan := -DGRADKIT_ISAS=avx2 -DGRADKIT_FLAGS_host="-Og;-g1;-fsanitize=thread" \
@@ -29,17 +32,19 @@ TARGETS_asan := gradkit_acl_tests
 TARGETS_tsan := gradkit_acl_tests
 
 RUNNER_arm := qemu-aarch64 -L /usr/aarch64-linux-gnu
-REAL_AVX512 := $(shell grep -qsw avx512vl /proc/cpuinfo && echo same-gcc-avx512)
+REAL_AVX512 := $(shell grep -qsw avx512vl /proc/cpuinfo && echo avx512)
 
-.PHONY: check-isas check-clang check-races sanitize FORCE
+.PHONY: check-isas check-clang check-races check-wide sanitize FORCE
 .PRECIOUS: build/check-%/build.ninja build/check-%/tests/native/kernel_hashes build/check-%.hashes
 .SECONDEXPANSION:
 
-check-isas: same-arm-neon same-emulated-avx512 same-gcc-avx2 same-gcc-generic $(REAL_AVX512)
+check-isas: same-arm-neon same-emulated-avx512 same-gcc-avx2 same-gcc-generic
+check-isas: $(REAL_AVX512:%=same-gcc-%)
 check-isas: ## Compare the bits of generic, AVX2, AVX-512 and NEON
 	@$(TOOLS) python scripts/check_weak_symbols.py build/check-gcc build/check-arm
 
-check-clang: same-clang-avx2 same-clang-generic ## Build with Clang, and compare its bits with GCC's
+check-clang: same-clang-avx2 same-clang-generic $(REAL_AVX512:%=same-clang-%)
+check-clang: ## Build with Clang, and compare its bits with GCC's
 	@$(TOOLS) python scripts/check_weak_symbols.py build/check-clang
 
 # The property tests call from one thread, so ThreadSanitizer would spend long on them for little.
@@ -48,6 +53,8 @@ sanitize: same-asan-avx2 same-tsan-avx2 ## Run the C++ tests under ASan, UBSan a
 	@$(TOOLS) $(CTEST) --test-dir build/check-tsan --exclude-regex acl.property
 
 check-races: same-races-avx2 ## Run the kernels' own threads under TSan
+
+check-wide: same-wide-avx512 ## Run the AVX-512 kernels under ASan and UBSan
 
 CTEST := OMP_WAIT_POLICY=passive ctest --parallel 2 --output-on-failure --no-tests=error
 
