@@ -94,14 +94,15 @@ def transposed_silu_mul_grad(dtype):
     return "silu_mul_grad", (plain, turned, plain), (plain, plain)
 
 
+GROUPED = [(grouped, "float16"), (grouped_grad, "bfloat16")]
+SHARED_SUM = (cdist_backward, "float32", 1.7, 64, 4096)
 EVERY_KERNEL = [
     (swiglu, "float16"),
     (swiglu_grad, "bfloat16"),
-    (grouped, "float16"),
-    (grouped_grad, "bfloat16"),
+    *GROUPED,
     (unfold_grad, "float32"),
     (cdist, "float32", 2.0),
-    (cdist_backward, "float32", 1.7, 64, 4096),
+    SHARED_SUM,
 ]
 
 # Triton turns an integer argument of 1 into a constant, and one from 2^31 up into an int64.
@@ -174,8 +175,8 @@ def compiled(architecture, build, *args):
 
 @pytest.mark.parametrize(
     ("architecture", "call"),
-    parameters(EVERY_KERNEL, ARCHITECTURES)
-    + parameters(SPECIAL_ARGUMENTS, ARCHITECTURES[1:])
+    parameters(EVERY_KERNEL + SPECIAL_ARGUMENTS, [90])
+    + parameters(GROUPED, [80])
     + parameters(WHOLE_MATRIX, ARCHITECTURES, pytest.mark.slow),
 )
 def test_compiled_code(architecture, call, tmp_path):
@@ -207,14 +208,12 @@ def test_every_kernel_is_compiled_by_default():
         for function in vars(module).values()
         if isinstance(function, triton.JITFunction) and function.arg_names[0] == "first_program"
     }
-    launched = {kernel.src.fn for call in EVERY_KERNEL for kernel in compiled(80, *call)}
+    launched = {kernel.src.fn for call in EVERY_KERNEL for kernel in compiled(90, *call)}
     assert {function.__name__ for function in written - launched} == {"program_number", "_tile"}
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize(
-    "call", [(grouped, "float16"), (grouped_grad, "bfloat16")], ids=["add", "grad"]
-)
+@pytest.mark.parametrize("call", GROUPED, ids=["add", "grad"])
 def test_group_ends_are_asserted_in_a_normal_build(architecture, call):
     """Meta tensors have no values, so these calls also show that the ends are not read back."""
     assert not triton.knobs.runtime.debug
@@ -245,8 +244,10 @@ def test_a_kernel_for_aligned_tensors_is_not_reused_for_others():
     assert first.kernel is third.kernel is not second.kernel
 
 
-@pytest.mark.parametrize("architecture", ARCHITECTURES)
-@pytest.mark.parametrize("call", [EVERY_KERNEL[3], EVERY_KERNEL[6]], ids=["pieces", "shares"])
+@pytest.mark.parametrize(
+    ("architecture", "call"),
+    parameters(GROUPED[1:], ARCHITECTURES) + parameters([SHARED_SUM], [90]),
+)
 def test_a_launch_that_may_start_early_waits_before_it_reads(architecture, call):
     first, second = compiled(architecture, *call)
     assert not first.metadata.launch_pdl

@@ -1,5 +1,7 @@
 """Makes the interpreter as unforgiving as a GPU may be."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import triton.language as tl
@@ -74,6 +76,10 @@ def memory(monkeypatch):
     monkeypatch.setattr(builder, "create_log2", log2)
     for name, mask_position in (("create_masked_load", 1), ("create_masked_store", 2)):
         monkeypatch.setattr(builder, name, memory.guarding(getattr(builder, name), mask_position))
+
+    # As on a GPU. The interpreter would work out each 32-bit sum twice, and ignore the verdict.
+    options = dataclasses.replace(interpreter.interpreter_builder.options, sanitize_overflow=False)
+    monkeypatch.setattr(interpreter.interpreter_builder, "options", options)
 
     run, patch_language = interpreter.InterpretedFunction.run, interpreter._patch_lang
     patched = {}

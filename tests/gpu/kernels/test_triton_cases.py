@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 import torch
-from triton_device import DEVICE, checked, needs_interpreter, on_device
+from triton_device import DEVICE, checked, first_without_gpu, needs_interpreter, on_device
 
 import gradkit
 from gradkit import _native
@@ -115,7 +115,7 @@ def test_bits_do_not_depend_on_alignment(case):
 
 
 @pytest.mark.parametrize("p", [0.0, 1.0, 2.0, 1.7, math.inf])
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("dtype", first_without_gpu("bfloat16", "float16"))
 def test_float32_distances_and_both_gradients(dtype, p):
     x1, x2 = on_device(normal((2, 1, 5, 7), dtype)), on_device(normal((3, 6, 7), dtype, 1))
     grad = on_device(normal((2, 3, 5, 6), dtype, 2))

@@ -67,7 +67,7 @@ def launch_past_the_host_check(direction, ends, width=128, padded=False):
 @pytest.fixture
 def assertions_on(monkeypatch):
     builder = interpreter.interpreter_builder
-    options = dataclasses.replace(builder.options, debug=True, sanitize_overflow=False)
+    options = dataclasses.replace(builder.options, debug=True)
     monkeypatch.setattr(builder, "options", options)
 
 

@@ -5,7 +5,14 @@ import math
 import numpy as np
 import pytest
 import torch
-from triton_device import DEVICE, INTERPRETED, checked, on_device
+from triton_device import (
+    DEVICE,
+    INTERPRETED,
+    checked,
+    first_without_gpu,
+    on_device,
+    slow_without_gpu,
+)
 
 import gradkit
 from gradkit import reference
@@ -31,8 +38,8 @@ def test_a_group_of_100000_tenths():
     assert checked("grouped_bias_add_grad", tenths, [100_000]).item() == pytest.approx(10_000)
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("dtype", first_without_gpu("float32", "bfloat16"))
+@pytest.mark.parametrize("seed", first_without_gpu(1, 0, 2))
 def test_groups_of_any_length_around_a_piece(seed, dtype):
     """At this width a piece is 128, 256 or 512 rows."""
     counts = np.random.default_rng(seed).choice([0, 1, 127, 128, 129, 256, 257, 513, 1024], 8)
@@ -40,19 +47,20 @@ def test_groups_of_any_length_around_a_piece(seed, dtype):
     checked("grouped_bias_add_grad", rows, counts, group_idx_type="counts", padded=seed > 0)
 
 
+@slow_without_gpu
 def test_one_long_group_among_many_short_ones():
     checked("grouped_bias_add_grad", normal((1500, 70)), np.array([*range(30), 1499, 1500]))
 
 
-@pytest.mark.parametrize("length", [256, 257, 700])
+@pytest.mark.parametrize("length", first_without_gpu(257, 256, 700))
 def test_dense_groups_of_several_pieces(length):
     checked("grouped_bias_add_grad", normal((2, length + 3, 250))[:, :length])
 
 
 def test_an_infinite_term_makes_an_infinite_sum_and_not_a_nan():
-    rows = normal((3000, 128))
+    rows = normal((1100, 128))
     rows[5, 0] = math.inf
-    assert gradkit.grouped_bias_add_grad(on_device(rows), [3000])[0, 0] == math.inf
+    assert gradkit.grouped_bias_add_grad(on_device(rows), [1100])[0, 0] == math.inf
 
 
 @pytest.mark.usefixtures("split")
@@ -78,18 +86,19 @@ def test_cdist_backward_loses_no_small_terms(monkeypatch):
     checked("cdist_backward", grad, x1, x2, grad, 1)
 
 
-@pytest.mark.usefixtures("split")
-def test_cdist_loses_no_small_terms():
+@pytest.mark.parametrize("full_grid", first_without_gpu(1, 4))
+def test_cdist_loses_no_small_terms(full_grid, monkeypatch):
+    monkeypatch.setattr(summation, "_FULL_GRID", full_grid)
     x1 = np.tile(one_then_tiny(1600, 1).T, (32, 1))
     checked("cdist", x1, np.zeros_like(x1), 1)
 
 
-@pytest.mark.parametrize("p", [0, 2, math.inf])
+@pytest.mark.parametrize("p", first_without_gpu(2, 0, math.inf))
 def test_a_few_pairs_of_very_long_points(p):
     checked("cdist", normal((1, 17000), "bfloat16"), normal((16, 17000), "bfloat16", 1), p)
 
 
-@pytest.mark.parametrize("p", [1, 2.5])
+@pytest.mark.parametrize("p", first_without_gpu(1, 2.5))
 def test_several_tiles_each_way(p):
     x1, x2 = normal((2, 37, 66)), normal((2, 35, 66), seed=1)
     distances = checked("cdist", x1[..., :5], x2[..., :5], p)

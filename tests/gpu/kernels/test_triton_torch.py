@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from triton_device import DEVICE, INTERPRETED, needs_gpu, on_device, tensor
+from triton_device import DEVICE, INTERPRETED, first_without_gpu, needs_gpu, on_device, tensor
 
 import gradkit
 import gradkit.torch
@@ -21,7 +21,7 @@ def backward(result):
     return grad
 
 
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dtype", first_without_gpu("bfloat16", "float32"))
 class TestBackward:
     @pytest.fixture(autouse=True)
     def kernels_ran(self, memory):

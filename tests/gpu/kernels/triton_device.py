@@ -17,6 +17,12 @@ needs_interpreter = pytest.mark.skipif(not INTERPRETED, reason="needs the interp
 slow_without_gpu = pytest.mark.slow if INTERPRETED else lambda test: test
 
 
+def first_without_gpu(*values):
+    """Parameters that all run on a GPU. In the interpreter those after the first are slow."""
+    later = [pytest.mark.slow] if INTERPRETED else []
+    return [pytest.param(value, marks=later if index else []) for index, value in enumerate(values)]
+
+
 def on_device(array):
     """A tensor with the NumPy array's values and strides. Anything else is left as it is."""
     if not isinstance(array, np.ndarray):
