@@ -114,9 +114,12 @@ SPECIAL_ARGUMENTS = [
     (dense, "float32", 1, 1, 1),
     (dense_grad, "float32", 1, 1, 1),
     (unfold_grad, "float64", (1,), 0, 1, 1),
-    *((cdist, DTYPES[n % 4], p, 1, 1, 1) for n, p in enumerate(ORDERS)),
-    *((cdist_backward, DTYPES[n % 4], p, 1, 1, 1) for n, p in enumerate(ORDERS[1:], 2)),
-    (cdist_backward, "float64", 1.7, 1, 1, 1),
+    (cdist, "float64", 1.7, 1, 1, 1),
+    (cdist, "float32", math.inf, 1, 1, 1),
+    (cdist_backward, "float16", 1.0, 1, 1, 1),
+    (cdist_backward, "bfloat16", 0.5, 1, 1, 1),
+    (cdist_backward, "float64", 3.0, 1, 1, 1),
+    (cdist_backward, "float32", math.inf, 1, 1, 1),
     (grouped_grad, "float16", 2**32, 128, 1),
 ]
 
@@ -154,6 +157,11 @@ WHOLE_MATRIX = [
             ("float64", 1.7),
         ]
         for sizes in [(1023, 1021, 127), (1024, 1024, 3), (1, 2**32, 16), (3, 5, 10**8)]
+    ),
+    *(
+        (build, DTYPES[n % 4], p, 1, 1, 1)
+        for build in (cdist, cdist_backward)
+        for n, p in enumerate(ORDERS)
     ),
     *((broadcast_cdist_backward, "float32", p) for p in (0.5, 3.0, 1.7, math.inf)),
 ]

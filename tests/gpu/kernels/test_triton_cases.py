@@ -5,7 +5,14 @@ import math
 import numpy as np
 import pytest
 import torch
-from triton_device import DEVICE, checked, first_without_gpu, needs_interpreter, on_device
+from triton_device import (
+    DEVICE,
+    INTERPRETED,
+    checked,
+    first_without_gpu,
+    needs_interpreter,
+    on_device,
+)
 
 import gradkit
 from gradkit import _native
@@ -42,9 +49,15 @@ SEVERAL_PROGRAMS = [
     *cdist_cases((3, 2, 4), (3, 2, 4), 2.0),
 ]
 
-# Each case runs in float32 and, in turn, one other type. The rest of the table is slow.
+
+def _marks(number, index):
+    """Each case takes one type in turn, and on a GPU float32 too. The rest of the table is slow."""
+    chosen = index == number % len(DTYPES) or (index == 0 and not INTERPRETED)
+    return [] if chosen else pytest.mark.slow
+
+
 CASES_AND_TYPES = [
-    pytest.param(case, dtype, marks=[] if index in (0, 1 + number % 3) else pytest.mark.slow)
+    pytest.param(case, dtype, marks=_marks(number, index))
     for name in NAMES
     for number, case in enumerate(cases(name))
     for index, dtype in enumerate(DTYPES)

@@ -16,7 +16,7 @@ from triton_device import (
 
 import gradkit
 from gradkit import reference
-from gradkit._triton import launch, summation
+from gradkit._triton import cdist_backward, launch, summation
 from support import assert_same_bits, normal, typical_case
 
 
@@ -26,10 +26,10 @@ def split(request, monkeypatch):
     monkeypatch.setattr(summation, "_FULL_GRID", 4 if request.param == "split" else 1)
 
 
-def one_then_tiny(*shape):
-    """Along the first axis, terms that a sum in sequence would lose after the first."""
-    terms = np.full(shape, 2.0**-28, np.float32)
-    terms[0] = 1
+def one_then_tiny(count):
+    """Terms that a plain sum would lose after the first, even if it added them 32 at a time."""
+    terms = np.full((1, count), 0.97 * 2.0**-29, np.float32)
+    terms[0, 0] = 1
     return terms
 
 
@@ -79,17 +79,20 @@ def test_a_few_points_against_many(shape2):
     checked("cdist_backward", normal(distances.shape, seed=2), x1, x2, distances, out=out)
 
 
+@slow_without_gpu
 def test_cdist_backward_loses_no_small_terms(monkeypatch):
+    """One thread adds all of a coordinate's terms, as in a large call."""
     monkeypatch.setattr(summation, "_FULL_GRID", 1)
-    grad = np.tile(one_then_tiny(1600, 1).T, (16, 1))
-    x1, x2 = np.ones((16, 64), np.float32), np.zeros((1600, 64), np.float32)
+    monkeypatch.setattr(cdist_backward, "ENOUGH_WARPS", 0)
+    grad = one_then_tiny(2600)
+    x1, x2 = np.ones((1, 128), np.float32), np.zeros((2600, 128), np.float32)
     checked("cdist_backward", grad, x1, x2, grad, 1)
 
 
-@pytest.mark.parametrize("full_grid", first_without_gpu(1, 4))
-def test_cdist_loses_no_small_terms(full_grid, monkeypatch):
-    monkeypatch.setattr(summation, "_FULL_GRID", full_grid)
-    x1 = np.tile(one_then_tiny(1600, 1).T, (32, 1))
+@slow_without_gpu
+@pytest.mark.usefixtures("split")
+def test_cdist_loses_no_small_terms():
+    x1 = np.tile(one_then_tiny(2600), (16, 1))
     checked("cdist", x1, np.zeros_like(x1), 1)
 
 
