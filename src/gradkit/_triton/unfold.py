@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gradkit._triton.launch import Launch, planned, program_number
+from gradkit._triton.launch import ALL_REGISTERS, Launch, planned, program_number
 from gradkit._triton.layout import (
     block_for,
     block_indices,
@@ -85,6 +85,7 @@ def _plan(grad_out: torch.Tensor, out: torch.Tensor, dim: int, size: int, step: 
         UNIT=common_unit(size, step, strides[dim], *line_strides),
         OUT_UNIT=common_unit(length, step, *sum_line_strides),
         num_warps=_WARPS,
+        maxnreg=None if runs == 1 else ALL_REGISTERS,
     )
     return SharedSum(gather, out, shares)
 
