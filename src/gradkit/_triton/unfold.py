@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gradkit._triton.launch import ALL_REGISTERS, Launch, planned, program_number
+from gradkit._triton.launch import Launch, planned, program_number
 from gradkit._triton.layout import (
     block_for,
     block_indices,
@@ -26,7 +26,7 @@ from gradkit._triton.summation import SharedSum, carry, share_strides, split_ste
 
 _TILE = 1024
 _WARPS = 4
-# The most terms that are loaded together.
+# The most float32 terms that are loaded together.
 _UNROLL = 8
 # The tile's lines, where memory runs across them.
 _CROSS = 32
@@ -63,7 +63,8 @@ def _plan(grad_out: torch.Tensor, out: torch.Tensor, dim: int, size: int, step: 
     grid = (ceil_div(cell, tile_places), ceil_div(cells, tile_cells), ceil_div(lines, tile_lines))
     overlapping = ceil_div(size, step) + steps_in_cell - 1
     terms = min(windows, overlapping)
-    unroll = ceil_div(terms, ceil_div(terms, _UNROLL))
+    most_unroll = _UNROLL // 2 if out.dtype is torch.float64 else _UNROLL
+    unroll = ceil_div(terms, ceil_div(terms, most_unroll))
     shares, runs = split_steps(ceil_div(terms, unroll), math.prod(grid), least=8)
 
     strides, (share_stride, *sum_strides) = grad_out.stride(), share_strides(out, shares)
@@ -85,7 +86,6 @@ def _plan(grad_out: torch.Tensor, out: torch.Tensor, dim: int, size: int, step: 
         UNIT=common_unit(size, step, strides[dim], *line_strides),
         OUT_UNIT=common_unit(length, step, *sum_line_strides),
         num_warps=_WARPS,
-        maxnreg=None if runs == 1 else ALL_REGISTERS,
     )
     return SharedSum(gather, out, shares)
 
