@@ -26,7 +26,7 @@ constexpr int64_t kPanelBytes = 16 << 10;
 // Rows closer than this share pages, where reading them side by side defeats the CPU's prefetcher.
 constexpr int64_t kLongRowBytes = 2048;
 // A shorter stream ends before that prefetcher is up to speed, so runs make better ones than rows.
-constexpr int64_t kStreamBytes = 8192;
+constexpr int64_t kStreamBytes = 3072;
 // For each stream. A third of this is up to a quarter slower, and more gains nothing.
 constexpr int64_t kPrefetchBytes = 3072;
 // A tile of strided input takes half of the L1 cache, unless a run of rows needs more. Its rows are
