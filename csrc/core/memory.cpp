@@ -3,6 +3,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 #include <cstdlib>
 #include <utility>
 
@@ -41,6 +45,20 @@ bool is_untouched([[maybe_unused]] const void* address) {
   const auto start = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) / page * page);
   unsigned char resident;
   return mincore(start, 1, &resident) == 0 && (resident & 1) == 0;
+#else
+  return false;
+#endif
+}
+
+bool favours_one_stream() {
+#if defined(__x86_64__)
+  static const bool is_zen5_or_later = [] {
+    unsigned version = 0, unused;
+    __get_cpuid(1, &version, &unused, &unused, &unused);
+    const unsigned family = (version >> 8 & 0xF) + (version >> 20 & 0xFF);
+    return __builtin_cpu_is("amd") && family >= 0x1A;
+  }();
+  return is_zen5_or_later;
 #else
   return false;
 #endif

@@ -12,6 +12,10 @@ void advise_huge_pages(void* data, int64_t bytes);
 // Whether the page at `address` has yet to be faulted in. False where that is not known.
 bool is_untouched(const void* address);
 
+// Whether this CPU reads memory fastest in address order. Zen 5 does, by up to a third. Zen 3 gives
+// four distant streams half as much again as one.
+bool favours_one_stream();
+
 // Scratch for one run. Each thread keeps its last modest buffer, so that repeated calls neither
 // allocate nor fault. Refuses with kMemory.
 class ScratchBuffer {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "core/memory.h"
 #include "core/plan.h"
 #include "core/refusal.h"
 #include "core/tensor.h"
@@ -33,6 +34,8 @@ struct Call {
   // About how much data stays in the cache from one call to the next. Larger calls prefetch more,
   // and write past the cache.
   int64_t cache_bytes = 8 << 20;
+  // How to read memory where there is a choice. Like the cache's size, it changes no result.
+  bool one_stream = favours_one_stream();
 };
 
 struct ResultShapes {

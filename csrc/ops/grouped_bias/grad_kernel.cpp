@@ -144,6 +144,9 @@ class PanelSummer {
         }
         summed = count;
         so_far += index % kSumStreams * pitch;
+      } else if (reading == Reading::kRowByRow && count > 1) {
+        summed = count - 1;
+        sum_in_passes<S, 1>(run.slice(0, summed), sums_);
       } else if (reading == Reading::kRowsAbreast && count > kSumStreams) {
         summed = (count - 1) / kSumStreams * kSumStreams;
         sum_in_passes<S, kSumStreams>(run.slice(0, summed), sums_);

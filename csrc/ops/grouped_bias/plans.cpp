@@ -26,9 +26,11 @@ constexpr int64_t kPanelBytes = 16 << 10;
 // Rows closer than this share pages, where reading them side by side defeats the CPU's prefetcher.
 constexpr int64_t kLongRowBytes = 2048;
 // A shorter stream ends before that prefetcher is up to speed, so runs make better ones than rows.
-constexpr int64_t kStreamBytes = 3072;
+constexpr int64_t kStreamBytes = 8192;
 // For each stream. A third of this is up to a quarter slower, and more gains nothing.
 constexpr int64_t kPrefetchBytes = 3072;
+// A single stream needs as much under way as all of those.
+constexpr int64_t kOneStreamPrefetchBytes = kSumStreams * kPrefetchBytes;
 // A tile of strided input takes half of the L1 cache, unless a run of rows needs more. Its rows are
 // one line if the input is transposed, so that each column is read in long stretches.
 constexpr int64_t kTileBytes = 16 << 10;
@@ -116,7 +118,7 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     const Grouping& grouping = work_.grouping;
     work_.threads =
         threads_for(1.0 * positions() * grouping.width * item(), kBytesPerThread, call.threads);
-    readable_in_place() ? choose_panels() : choose_tiles();
+    readable_in_place() ? choose_panels(call.one_stream) : choose_tiles();
     choose_chunks();
     reserve_sums();
   }
@@ -157,7 +159,7 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
                                      width <= kPanelBytes / compute_item() / work_.interleave);
   }
 
-  void choose_panels() {
+  void choose_panels(bool one_stream) {
     const int64_t width = work_.grouping.width;
     int64_t limit = kPanelBytes / compute_item();
     if (work_.threads > 1 && work_.interleave == 1) {
@@ -177,6 +179,10 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
         end_to_end && bytes < kStreamBytes ? Reading::kRunsInTurn : work_.few_runs_reading;
     work_.prefetch_bytes = long_rows ? std::min(kPrefetchBytes, bytes - kLineBytes)
                                      : ceil_div(kPrefetchBytes, bytes) * stride;
+    if (one_stream && end_to_end) {
+      work_.reading = work_.few_runs_reading = Reading::kRowByRow;
+      work_.prefetch_bytes = kOneStreamPrefetchBytes;
+    }
     work_.short_rows = std::clamp<int64_t>(kLongRowBytes / (work_.panel_columns * item()),
                                            2 * kSumStreams, kRunLength);
   }

@@ -45,11 +45,12 @@ struct GroupedAddWork {
   int64_t bias_tiles;
 };
 
-// Memory gives four distant streams half as much again as one, and eight no more than four.
+// Where memory gives distant streams more than one, it gives eight no more than four.
 inline constexpr int kSumStreams = 4;
 
 // The order in which a long group is read. It has no bearing on the order of summation.
 enum class Reading {
+  kRowByRow,     // rows that lie end to end, as one stream
   kRowsAbreast,  // long rows: each of a few is a stream
   kRunsInTurn,   // short rows, in place: each of a few runs is a stream
   kWholeRuns,    // rows that are in the cache: a strip of columns down a whole run
