@@ -15,6 +15,9 @@ inline constexpr int kVectorBytes = GRADKIT_VECTOR_BYTES;
 template <class T>
 inline constexpr int kLanes = kVectorBytes / sizeof(T);
 
+// The entries of a table for look_up. They fit one AVX-512 register.
+inline constexpr int kTableSize = 16;
+
 template <class Lane, int bytes = kVectorBytes>
 struct VectorOf {
   typedef Lane Type __attribute__((vector_size(bytes)));

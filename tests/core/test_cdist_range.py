@@ -76,6 +76,33 @@ class TestRange:
             check(x1, x2, p, grad, abs(of_size(scales, (60, 1), dtype)))
 
 
+@pytest.mark.parametrize("p", [0.1, 0.3, 0.7, 0.999, 1.001, 1.7, 2.5, 3.9, 4, 4.001])
+class TestFloat32Powers:
+    """One term for each output, over all of the tables and the polynomial that make a power."""
+
+    @pytest.mark.parametrize("exponent_of_grad", [-100, 0, 100])
+    def test_every_exponent(self, p, exponent_of_grad):
+        exponents = np.arange(-149, 127)[:, None]
+        grad = np.full(exponents.shape, 2.0**exponent_of_grad, np.float32)
+        for width in WIDTHS:
+            x1 = np.ldexp(1 + of_size(0, (len(grad), width), "float64") / 2, exponents)
+            x1, x2 = x1.astype(np.float32), np.zeros((1, width), np.float32)
+            distances = np.abs(x1).max(1, keepdims=True)
+            args = grad, x1, x2, distances, p
+            assert_within_bound("cdist_backward", gradkit.cdist_backward(*args), *args)
+        check(x1[:, :1], x2[:, :1], p)
+
+    def test_every_part_of_the_mantissa(self, p):
+        """A power leaves most of the bound to the sum that it goes into."""
+        x1 = np.linspace(1, 2, 4097, dtype=np.float32)[:, None]
+        origin, ones = np.zeros((1, 1), np.float32), np.ones_like(x1)
+        tolerance = 12 * max(p, 1 / p) * 2.0**-24
+        exact = x1.astype(np.float64) ** (float(np.float32(p)) - 1)
+        gradient = gradkit.cdist_backward(ones, x1, origin, ones, p)
+        np.testing.assert_allclose(gradient, exact, rtol=tolerance)
+        np.testing.assert_allclose(gradkit.cdist(x1, origin, p), x1, rtol=tolerance)
+
+
 @pytest.mark.parametrize("p", EVERY_ORDER)
 def test_float64_has_its_own_range(p):
     scales = np.linspace(-290, 290, 21)[:, None, None]

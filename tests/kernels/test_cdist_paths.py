@@ -10,7 +10,7 @@ from gradkit._frameworks import call
 from gradkit._native import available_isas, operators
 from support import assert_same_bits, assert_within_bound, normal, using_isa, using_threads
 
-ORDERS = [0, 0.5, 1, 1.5, 1.7, 2, 3, math.inf]
+ORDERS = [0, 0.5, 1, 1.5, 1.7, 2, 3, 4.5, math.inf]
 
 
 def everything(grad, x1, x2, p):

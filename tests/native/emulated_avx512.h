@@ -6,6 +6,7 @@
 #include <simde/x86/avx512/fmadd.h>
 #include <simde/x86/avx512/max.h>
 #include <simde/x86/avx512/min.h>
+#include <simde/x86/avx512/permutexvar.h>
 #include <simde/x86/avx512/sqrt.h>
 #include <simde/x86/avx512/test.h>
 
@@ -18,6 +19,7 @@
 #define _mm512_max_ps simde_mm512_max_ps
 #define _mm512_min_pd simde_mm512_min_pd
 #define _mm512_min_ps simde_mm512_min_ps
+#define _mm512_permutexvar_ps simde_mm512_permutexvar_ps
 #define _mm512_sqrt_pd simde_mm512_sqrt_pd
 #define _mm512_sqrt_ps simde_mm512_sqrt_ps
 #define _mm512_test_epi32_mask simde_mm512_test_epi32_mask

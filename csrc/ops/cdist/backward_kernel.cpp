@@ -64,16 +64,16 @@ class BackwardTask : Unit<T> {
   using Unit<T>::work, Unit<T>::launch, Unit<T>::batch, Unit<T>::coordinates;
 
  public:
-  BackwardTask(const BackwardWork& call, const Launch& addresses, int64_t unit,
-               const Worker& worker, const TaskTiles& tiles)
+  BackwardTask(const BackwardWork& call, const Launch& addresses, const FixedPower& power,
+               int64_t unit, const Worker& worker, const TaskTiles& tiles)
       : Unit<T>(call, addresses, unit), worker_(worker), tiles_(tiles) {
-    with_term(work.norm, [&]<class Term>(Term) {
+    with_term<T>(work.norm, [&]<class Term>(Term) {
       reads_distances_ = Term::kReadsDistance;
       needs_plain_differences_ = Term::kNeedsPlainDifferences;
     });
     const int64_t tile_columns = work.sides[kColumns].tiles.size;
     tile_.norm = work.norm;
-    tile_.p = T(work.p);
+    tile_.order = {T(work.p), &power};
     tile_.coordinates = coordinates.count;
     tile_.planes = {buffer(work.planes),
                     !work.narrow && tile_columns < kBlock ? tile_columns : pitch_for(tile_columns)};
@@ -251,13 +251,15 @@ void for_each_gradient_tile(const BackwardWork& work, const Launch& launch, Rang
 template <class T>
 void run_backward(const BackwardWork& work, const Launch& launch) {
   const int64_t per_unit = work.norm == Norm::kZero ? 0 : tasks_per_unit(work);
+  const FixedPower power = power_for(work, true);
   for (int64_t wave_index = 0; wave_index < work.waves.pieces(); ++wave_index) {
     const Range wave = work.waves[wave_index];
-    parallel_for(work.threads, wave.count * per_unit, launch.interrupt,
-                 [&](int64_t task, const Worker& worker) {
-                   const TaskTiles tiles(work, task % per_unit);
-                   BackwardTask<T>(work, launch, wave.first + task / per_unit, worker, tiles).run();
-                 });
+    parallel_for(
+        work.threads, wave.count * per_unit, launch.interrupt,
+        [&](int64_t task, const Worker& worker) {
+          const TaskTiles tiles(work, task % per_unit);
+          BackwardTask<T>(work, launch, power, wave.first + task / per_unit, worker, tiles).run();
+        });
     for (int side : kSides) {
       const int64_t parts = per_unit > 0 ? work.sides[1 - side].tasks.pieces() : 0;
       if (work.sides[side].output == kNotWanted || parts == 1) continue;

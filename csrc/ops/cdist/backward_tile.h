@@ -4,6 +4,7 @@
 // memory. That is the columns' way round, so the rows' sums are negated when they are stored.
 #pragma once
 
+#include "ops/cdist/terms.h"
 #include "ops/cdist/tiles.h"
 
 namespace gradkit::GRADKIT_ISA {
@@ -11,7 +12,7 @@ namespace gradkit::GRADKIT_ISA {
 template <class T>
 struct BackwardTile {
   Norm norm;
-  T p;
+  Order<T> order;
   int64_t rows, columns, coordinates;
   // Whole vectors, zero-padded. The columns' points lie in rows if wide and in columns if narrow.
   DenseRows<const std::byte> points[2];

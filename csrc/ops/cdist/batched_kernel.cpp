@@ -28,9 +28,9 @@ class BatchedTask {
     }
   }
 
-  void measure() {
+  void measure(const FixedPower& power) {
     const Matrix<T> distances = matrix(work_.pairs[0]);
-    ForwardTile<T> tile{work_.norm, Powers<T>(work_.p), 1, batches_.count, coordinates_};
+    ForwardTile<T> tile{work_.norm, Powers<T>(work_.p, power), 1, batches_.count, coordinates_};
     tile.row_points = {origin_, 0};
     tile.column_points = differences_;
     tile.scales = matrix(work_.pairs[1]);
@@ -47,11 +47,11 @@ class BatchedTask {
     }
   }
 
-  void differentiate() {
+  void differentiate(const FixedPower& power) {
     const Matrix<T> grad = matrix(work_.pairs[0]), distances = matrix(work_.pairs[1]);
     BackwardTile<T> tile{};
     tile.norm = work_.norm;
-    tile.p = T(work_.p);
+    tile.order = {T(work_.p), &power};
     tile.rows = 1;
     tile.columns = batches_.count;
     tile.coordinates = coordinates_;
@@ -59,8 +59,8 @@ class BatchedTask {
     tile.points[kColumns] = dense_rows<const std::byte>(differences_);
     tile.ahead = &nothing_ahead_;
     bool needs_plain_differences = false;
-    with_term(work_.norm,
-              [&]<class Term>(Term) { needs_plain_differences = Term::kNeedsPlainDifferences; });
+    with_term<T>(work_.norm,
+                 [&]<class Term>(Term) { needs_plain_differences = Term::kNeedsPlainDifferences; });
     const int last_side = work_.sides[kColumns].output == kNotWanted ? kRows : kColumns;
     for (int side = kRows; side <= last_side; ++side) clear(side, work_.sums[side]);
     for (int64_t row = 0; row < count_of(kRows); ++row) {
@@ -168,10 +168,11 @@ class BatchedTask {
 
 template <class T>
 void run_batched(const BatchedWork& work, const Launch& launch) {
+  const FixedPower power = power_for(work, work.backward);
   parallel_for(work.threads, work.tiles.pieces(), launch.interrupt,
                [&](int64_t tile, const Worker& worker) {
                  BatchedTask<T> task(work, launch, worker, work.tiles[tile]);
-                 work.backward ? task.differentiate() : task.measure();
+                 work.backward ? task.differentiate(power) : task.measure(power);
                });
 }
 

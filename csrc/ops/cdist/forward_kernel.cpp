@@ -8,14 +8,14 @@ namespace {
 template <class T>
 class ForwardTask {
  public:
-  ForwardTask(const ForwardWork& work, const Launch& launch, const Worker& worker, int64_t batch,
-              const TaskTiles& tiles)
+  ForwardTask(const ForwardWork& work, const Launch& launch, const FixedPower& power,
+              const Worker& worker, int64_t batch, const TaskTiles& tiles)
       : work_(work),
         launch_(launch),
         worker_(worker),
         batch_(work, batch),
         tiles_(tiles),
-        tile_{work.norm, Powers<T>(work.p)} {
+        tile_{work.norm, Powers<T>(work.p, power)} {
     const int64_t pitch = pitch_for(work.sides[kColumns].tiles.size);
     tile_.row_points =
         matrix(work.points[kRows], pitch_for(lesser(work.panels.count, work.panels.size)));
@@ -140,9 +140,10 @@ class ForwardTask {
 template <class T>
 void run_forward(const ForwardWork& work, const Launch& launch) {
   const int64_t per_batch = tasks_per_unit(work);
+  const FixedPower power = power_for(work, false);
   parallel_for(work.threads, work.sides[kRows].batches.count() * per_batch, launch.interrupt,
                [&](int64_t task, const Worker& worker) {
-                 ForwardTask<T>(work, launch, worker, task / per_batch,
+                 ForwardTask<T>(work, launch, power, worker, task / per_batch,
                                 TaskTiles(work, task % per_batch))
                      .run();
                });

@@ -211,14 +211,14 @@ bool revise_marked(const ForwardTile<T>& tile, const Revise& revise) {
 
 template <class T>
 bool prefers_unpacked_columns(const ForwardTile<T>& tile) {
-  const int together = with_norm(tile.norm, []<class Norm>(Norm) { return Norm::kRowsAtOnce; });
+  const int together = with_norm<T>(tile.norm, []<class Norm>(Norm) { return Norm::kRowsAtOnce; });
   return together == kCheapRows && tile.rows <= kMostUnpackedRows &&
          tile.columns % kStrip<T> == 0 && tile.coordinates % UnpackedColumns<T>::kStep == 0;
 }
 
 template <class T>
 bool measure_pairs(const ForwardTile<T>& tile) {
-  return with_norm(tile.norm, [&]<class Norm>(Norm) { return measure_all<Norm>(tile); });
+  return with_norm<T>(tile.norm, [&]<class Norm>(Norm) { return measure_all<Norm>(tile); });
 }
 
 template <class T>

@@ -59,7 +59,7 @@ template <bool rows_wanted, bool columns_wanted, class Term, class T>
   constexpr int kVectors = kBlockVectors<T>;
   Pass<Term, T> pass = state;
   const int64_t next_grad = tile.grad.row_stride, next_distances = tile.distances.row_stride;
-  const T p = tile.p;
+  const Order<T> order = tile.order;
   for (; column < end; column += kBlock) {
     V weights[kVectors][Term::kWeights];
     Mask<T> rare{};
@@ -71,8 +71,9 @@ template <bool rows_wanted, bool columns_wanted, class Term, class T>
         prefetch_to_l2(grad + kOffset + next_grad);
         if (Term::kReadsDistance) prefetch_to_l2(distances + kOffset + next_distances);
       }
-      rare |= Term::weigh(load<T>(grad + kOffset),
-                          Term::kReadsDistance ? load<T>(distances + kOffset) : V{}, weights[v]);
+      rare |=
+          Term::weigh(load<T>(grad + kOffset),
+                      Term::kReadsDistance ? load<T>(distances + kOffset) : V{}, order, weights[v]);
     });
     if (__builtin_expect(any(rare), false)) break;
     unroll<pass.kMaxCoordinates>([&](auto m) GRADKIT_INLINE_LAMBDA {
@@ -82,7 +83,7 @@ template <bool rows_wanted, bool columns_wanted, class Term, class T>
           [&](auto v) GRADKIT_INLINE_LAMBDA {
             return read<V>(pass.columns + at + v * kLanes<T>) - pass.point[m];
           },
-          [&](auto v) GRADKIT_INLINE_LAMBDA { return weights[v]; }, p,
+          [&](auto v) GRADKIT_INLINE_LAMBDA { return weights[v]; }, order,
           [&](auto v, Factors<V> term) GRADKIT_INLINE_LAMBDA {
             if constexpr (rows_wanted)
               pass.lane_sums[m][v] = fma(term.a, term.b, pass.lane_sums[m][v]);
@@ -114,10 +115,10 @@ template <class Term, class T>
       weights[kGradPlane] = load_first<T>(pass.grad + column * kItemBytes<T>, count);
       weights[kDistancePlane] = load_first<T>(pass.distances + column * kItemBytes<T>, count);
     }
-    Guarded<Term>::weigh(weights[kGradPlane], weights[kDistancePlane], weights);
+    Guarded<Term>::weigh(weights[kGradPlane], weights[kDistancePlane], tile.order, weights);
     for (int64_t m = 0, at = column; m < pass.coordinates; ++m, at += pass.pitch) {
       const V d = keep_if(lanes < T(count), read<V>(pass.columns + at) - pass.point[m]);
-      const auto term = Guarded<Term>::factors(d, weights, tile.p);
+      const auto term = Guarded<Term>::factors(d, weights, tile.order);
       pass.lane_sums[m][v] = fma(term.a, term.b, pass.lane_sums[m][v]);
       if (!pass.column_sums) continue;
       V& sum = *as_vectors(pass.column_sums + at);
@@ -171,7 +172,7 @@ void add_pass(const BackwardTile<T>& tile, int64_t row, int64_t first_coordinate
 
 template <class T>
 void add_narrow_tile(const BackwardTile<T>& tile) {
-  with_term(tile.norm, [&]<class Term>(Term) {
+  with_term<T>(tile.norm, [&]<class Term>(Term) {
     constexpr int kStep = kPassCoordinates<Term, T>;
     tile.ahead->spread_over(tile.rows * ceil_div(tile.coordinates, kStep));
     for (int64_t row = 0; row < tile.rows; ++row) {

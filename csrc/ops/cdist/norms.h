@@ -10,15 +10,18 @@ namespace gradkit::GRADKIT_ISA {
 // Powers are formed as the square of a half power, whose range is twice the type's.
 template <class T>
 struct Powers {
-  explicit Powers(double p)
+  Powers(double p, const FixedPower& power)
       : half_p(T(p / 2)),
         half_inverse(T(lesser(0.5 / p, double{Format<T>::kLargest}))),
-        inverse_error(p > 1e-30 && p < 1e30 ? T(__builtin_fma(-2.0 * half_inverse, p, 1)) : 0) {}
+        inverse_error(p > 1e-30 && p < 1e30 ? T(__builtin_fma(-2.0 * half_inverse, p, 1)) : 0),
+        tabled(&power) {}
 
   T half_p;
   T half_inverse;
   // The relative rounding error of 1 / (2p), which a sum's exponent would magnify.
   T inverse_error;
+  // Raises to p, at Norm::kTabled.
+  const FixedPower* tabled;
 };
 
 // scale * sum^(1/p), for sum >= 0.
@@ -150,6 +153,29 @@ struct MaxNorm : NormDefaults {
   }
 };
 
+// A factor of |d|^p. 0, infinity and NaN are their own powers.
+template <class V>
+GRADKIT_INLINE V unless_special(V factor, V d) {
+  const V size = abs(d);
+  return ((size > 0) & (size <= Format<LaneOf<V>>::kLargest)) ? factor : size;
+}
+
+struct TabledNorm : RootedNorm {
+  static constexpr int kRowsAtOnce = kPowerRows;
+  static constexpr bool kInterleaves = true;
+
+  template <int n>
+  GRADKIT_INLINE static void add(Vec<float> (&sums)[n], const Vec<float> (&d)[n],
+                                 const Powers<float>& powers) {
+    PowerFactors factors[n];
+    powers.tabled->raise<true>(d, factors);
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      const auto [rest, half] = factors[i];
+      sums[i] = fma(unless_special(rest * half, d[i]), half, sums[i]);
+    });
+  }
+};
+
 struct AnyNorm : RootedNorm {
   static constexpr int kRowsAtOnce = kPowerRows;
   static constexpr bool kInterleaves = true;
@@ -161,15 +187,13 @@ struct AnyNorm : RootedNorm {
     log2_of_magnitudes(d, logs);
     exp2_of_products(powers.half_p, logs, halves);
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      const V size = abs(d[i]);
-      sums[i] =
-          fma(((size > 0) & (size <= Format<T>::kLargest)) ? halves[i] : size, halves[i], sums[i]);
+      sums[i] = fma(unless_special(halves[i], d[i]), halves[i], sums[i]);
     });
   }
 };
 
 // Returns body(Norm{}) with the arithmetic for `norm`.
-template <class Body>
+template <class T, class Body>
 GRADKIT_INLINE auto with_norm(cdist::Norm norm, const Body& body) {
   using cdist::Norm;
   switch (norm) {
@@ -187,6 +211,9 @@ GRADKIT_INLINE auto with_norm(cdist::Norm norm, const Body& body) {
       return body(ThreeNorm{});
     case Norm::kInfinity:
       return body(MaxNorm{});
+    case Norm::kTabled:
+      if constexpr (kDTypeOf<T> == DType::kFloat32) return body(TabledNorm{});
+      [[fallthrough]];
     default:
       return body(AnyNorm{});
   }

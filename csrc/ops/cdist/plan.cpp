@@ -10,13 +10,14 @@ namespace {
 // Coordinate differences that a thread handles in about the time it takes to wake.
 constexpr double kThreadGrain = 100'000;
 
-Norm norm_of(double p) {
+Norm norm_of(double p, DType dtype) {
   if (p == 0) return Norm::kZero;
   if (p == 0.5) return Norm::kHalf;
   if (p == 1) return Norm::kOne;
   if (p == 1.5) return Norm::kOneAndHalf;
   if (p == 2) return Norm::kTwo;
   if (p == 3) return Norm::kThree;
+  if (p <= kLargestTabledOrder && dtype != DType::kFloat64) return Norm::kTabled;
   return std::isinf(p) ? Norm::kInfinity : Norm::kOther;
 }
 
@@ -63,7 +64,7 @@ Problem describe(const Call& call, int x1_input, const TensorMeta& distances,
   problem.dtype = point_sets[0].dtype;
   problem.distance_dtype = distances.dtype;
   problem.p = problem.dtype == DType::kFloat64 ? call.real : static_cast<float>(call.real);
-  problem.norm = norm_of(problem.p);
+  problem.norm = norm_of(problem.p, problem.dtype);
   problem.panels.count = size_at(point_sets[0], 1);
   for (int side : kSides) {
     const TensorMeta& points = point_sets[side];

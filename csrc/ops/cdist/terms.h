@@ -15,6 +15,16 @@ struct Factors {
   V a, b;
 };
 
+template <class T>
+struct Order {
+  T p;
+  // Raises to p - 1, at Norm::kTabled.
+  const FixedPower* power;
+};
+
+template <class V>
+using OrderOf = Order<LaneOf<V>>;
+
 template <class V, class M>
 GRADKIT_INLINE V nan_if(M mask, V x) {
   return bit_cast<V>(bit_cast<M>(x) | mask);
@@ -52,7 +62,7 @@ struct TermDefaults {
 
   // For any g, c and d.
   template <class V>
-  static Factors<V> careful_factors(V d, V g, V c, LaneOf<V> p) {
+  static Factors<V> careful_factors(V d, V g, V c, OrderOf<V> order) {
     using T = LaneOf<V>;
     const V values[] = {abs(d), c};
     Log2<V> logs[2];
@@ -62,7 +72,7 @@ struct TermDefaults {
     const Log2<V> log_ratio[] = {
         {logs[0].whole - logs[1].whole, logs[0].fraction - logs[1].fraction}};
     V quarters[1];
-    exp2_of_products((p - 1) / 4, log_ratio, quarters);
+    exp2_of_products((order.p - 1) / 4, log_ratio, quarters);
     // The products move steadily from g to the term, so none leaves the range before it does. A
     // subnormal g is lifted first, or they would lose its bits.
     const V quarter = quarters[0];
@@ -81,13 +91,13 @@ struct HalfTerm : TermDefaults {
   static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
-  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
+  GRADKIT_INLINE static auto weigh(V g, V c, OrderOf<V>, V* weights) {
     weights[0] = g * sqrt(c);
     return is_unsafe(weights[0], g);
   }
   template <bool with_subnormals = false, int n, class Weights>
-  GRADKIT_INLINE static void factors(const Vec<float> (&d)[n], const Weights& weights_of, float,
-                                     Factors<Vec<float>> (&terms)[n]) {
+  GRADKIT_INLINE static void factors(const Vec<float> (&d)[n], const Weights& weights_of,
+                                     Order<float>, Factors<Vec<float>> (&terms)[n]) {
     Vec<float> sizes[n], lifts[n];
     InverseRoot roots[n];
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
@@ -105,8 +115,8 @@ struct HalfTerm : TermDefaults {
     });
   }
   template <bool = false, int n, class Weights>
-  GRADKIT_INLINE static void factors(const Vec<double> (&d)[n], const Weights& weights_of, double,
-                                     Factors<Vec<double>> (&terms)[n]) {
+  GRADKIT_INLINE static void factors(const Vec<double> (&d)[n], const Weights& weights_of,
+                                     Order<double>, Factors<Vec<double>> (&terms)[n]) {
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
       terms[i] = {weights_of(i)[0], keep_if(d[i] != 0, sqrt(abs(d[i])) / d[i])};
     });
@@ -119,16 +129,16 @@ struct OneTerm : TermDefaults {
   static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
-  GRADKIT_INLINE static auto weigh(V g, V, V* weights) {
+  GRADKIT_INLINE static auto weigh(V g, V, OrderOf<V>, V* weights) {
     weights[0] = g / kSignSize;
     return is_unsafe(weights[0], g);
   }
   template <class V>
-  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
+  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, OrderOf<V>) {
     return {weights[0], scaled_sign(d)};
   }
   template <class V>
-  static Factors<V> careful_factors(V d, V g, V, LaneOf<V>) {
+  static Factors<V> careful_factors(V d, V g, V, OrderOf<V>) {
     return {g, nan_if(d != d, scaled_sign(d) / kSignSize)};
   }
 };
@@ -137,37 +147,37 @@ struct OneAndHalfTerm : TermDefaults {
   static constexpr int kRowsAtOnce = kRootRows;
 
   template <class V>
-  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
+  GRADKIT_INLINE static auto weigh(V g, V c, OrderOf<V>, V* weights) {
     weights[0] = g / sqrt(c);
     return is_unsafe(weights[0], g);
   }
   template <class V>
-  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
+  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, OrderOf<V>) {
     return {weights[0], times_sign_of(sqrt(abs(d)), d)};
   }
 };
 
 struct TwoTerm : TermDefaults {
   template <class V>
-  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
+  GRADKIT_INLINE static auto weigh(V g, V c, OrderOf<V>, V* weights) {
     weights[0] = g / c;
     return is_unsafe(weights[0], g);
   }
   template <class V>
-  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
+  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, OrderOf<V>) {
     return {weights[0], d};
   }
 };
 
 struct ThreeTerm : TermDefaults {
   template <class V>
-  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
+  GRADKIT_INLINE static auto weigh(V g, V c, OrderOf<V>, V* weights) {
     weights[0] = g / c / c;
     return is_unsafe(weights[0], min(abs(g), abs(weights[0])), g);
   }
   // The weight comes in first: d * d alone could leave the range.
   template <class V>
-  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
+  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, OrderOf<V>) {
     return {weights[0] * abs(d), d};
   }
 };
@@ -180,8 +190,8 @@ struct MaxTerm : TermDefaults {
   static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
-  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
-    const auto unsafe = OneTerm::weigh(g, c, weights) | (c != c);
+  GRADKIT_INLINE static auto weigh(V g, V c, OrderOf<V> order, V* weights) {
+    const auto unsafe = OneTerm::weigh(g, c, order, weights) | (c != c);
     weights[0] = keep_if(c > 0, weights[0]);
     weights[1] = size_key(c);
     return unsafe;
@@ -193,14 +203,44 @@ struct MaxTerm : TermDefaults {
     return bit_cast<Vec<T>>(splat(read<typename Format<T>::Unsigned>(weight)));
   }
   template <class V>
-  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V>) {
+  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, OrderOf<V>) {
     return {weights[0], scaled_sign_at_size(d, weights[1])};
   }
   template <class V>
-  static Factors<V> careful_factors(V d, V g, V c, LaneOf<V> p) {
+  static Factors<V> careful_factors(V d, V g, V c, OrderOf<V> order) {
     const auto counts = abs(d) == c;
     return OneTerm::careful_factors(nan_if((d != d) | (c != c), keep_if(counts, d)),
-                                    keep_if(counts, g), c, p);
+                                    keep_if(counts, g), c, order);
+  }
+};
+
+struct TabledTerm : TermDefaults {
+  using V = Vec<float>;
+  static constexpr bool kInterleaves = true;
+  static constexpr int kRowsAtOnce = kPowerRows;
+  static constexpr bool kNeedsPlainDifferences = true;
+  // Leaves room in the range for a power's `rest`.
+  static constexpr float kLargestWeight = 0x1p64f;
+
+  GRADKIT_INLINE static auto weigh(V g, V c, Order<float> order, V* weights) {
+    using Limits = Format<float>;
+    const V distances[] = {c};
+    PowerFactors powers[1];
+    order.power->raise<false>(distances, powers);
+    const V divisor = powers[0].rest * powers[0].half * powers[0].half;
+    weights[0] = g / divisor;
+    return is_unsafe(weights[0], g) | (abs(weights[0]) > kLargestWeight) |
+           ~((min(divisor, c) >= Limits::kSmallestNormal) & (c <= Limits::kLargest));
+  }
+  template <bool with_subnormals = false, int n, class Weights>
+  GRADKIT_INLINE static void factors(const V (&d)[n], const Weights& weights_of, Order<float> order,
+                                     Factors<V> (&terms)[n]) {
+    PowerFactors powers[n];
+    order.power->raise<with_subnormals>(d, powers);
+    unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
+      const V half = keep_if(d[i] != 0, powers[i].half);
+      terms[i] = {weights_of(i)[0] * powers[i].rest * half, times_sign_of(half, d[i])};
+    });
   }
 };
 
@@ -211,7 +251,7 @@ struct AnyTerm : TermDefaults {
   static constexpr bool kNeedsPlainDifferences = true;
 
   template <class V>
-  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
+  GRADKIT_INLINE static auto weigh(V g, V c, OrderOf<V>, V* weights) {
     constexpr auto kLargest = Format<LaneOf<V>>::kLargest;
     const Log2<V> log_c = log2_of_magnitude(c);
     weights[0] = g;
@@ -222,7 +262,7 @@ struct AnyTerm : TermDefaults {
   // weights_of(i) gives the weights for d[i]. With half of the power on each side of g, the power
   // may lie far outside the type's range.
   template <bool with_subnormals = false, class V, int n, class Weights>
-  GRADKIT_INLINE static void factors(const V (&d)[n], const Weights& weights_of, LaneOf<V> p,
+  GRADKIT_INLINE static void factors(const V (&d)[n], const Weights& weights_of, OrderOf<V> order,
                                      Factors<V> (&terms)[n]) {
     Log2<V> logs[n];
     V halves[n];
@@ -230,7 +270,7 @@ struct AnyTerm : TermDefaults {
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
       logs[i] = {logs[i].whole - weights_of(i)[1], logs[i].fraction - weights_of(i)[2]};
     });
-    exp2_of_products((p - 1) / 2, logs, halves);
+    exp2_of_products((order.p - 1) / 2, logs, halves);
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
       const V half = keep_if(d[i] != 0, halves[i]);
       terms[i] = {weights_of(i)[0] * half, times_sign_of(half, d[i])};
@@ -240,19 +280,19 @@ struct AnyTerm : TermDefaults {
 
 // Calls use(i, term) for the terms of difference_of(i) and weights_of(i), for each i below n.
 template <class Term, int n, class T, class Differences, class Weights, class Use>
-GRADKIT_INLINE void for_each_term(const Differences& difference_of, const Weights& weights_of, T p,
-                                  const Use& use) {
+GRADKIT_INLINE void for_each_term(const Differences& difference_of, const Weights& weights_of,
+                                  Order<T> order, const Use& use) {
   if constexpr (Term::kInterleaves) {
     Vec<T> d[n];
     Factors<Vec<T>> terms[n];
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA { d[i] = difference_of(i); });
-    Term::factors(d, weights_of, p, terms);
+    Term::factors(d, weights_of, order, terms);
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA { use(i, terms[i]); });
   } else {
     Vec<T> d[n];
     in_batches<n>([&](auto i) GRADKIT_INLINE_LAMBDA { d[i] = difference_of(i); },
                   [&](auto i)
-                      GRADKIT_INLINE_LAMBDA { use(i, Term::factors(d[i], weights_of(i), p)); });
+                      GRADKIT_INLINE_LAMBDA { use(i, Term::factors(d[i], weights_of(i), order)); });
   }
 }
 
@@ -268,50 +308,50 @@ struct Guarded {
   // Returns the rare pairs, whose first weight is NaN. A zero distance is common, and just weighs
   // 0.
   template <class V>
-  GRADKIT_INLINE static auto weigh(V g, V c, V* weights) {
-    const auto unsafe = Term::weigh(g, c, weights);
+  GRADKIT_INLINE static auto weigh(V g, V c, OrderOf<V> order, V* weights) {
+    const auto unsafe = Term::weigh(g, c, order, weights);
     weights[0] = nan_if(unsafe, weights[0]);
     if constexpr (Term::kDividesByDistance) weights[0] = keep_if(c != 0, weights[0]);
     return weights[0] != weights[0];
   }
   template <class V>
-  [[gnu::noinline]] static Factors<V> array_of_one(V d, const V* weights, LaneOf<V> p) {
+  [[gnu::noinline]] static Factors<V> array_of_one(V d, const V* weights, OrderOf<V> order) {
     const V differences[] = {d};
     Factors<V> terms[1];
-    Term::template factors<true>(differences, [&](int) { return weights; }, p, terms);
+    Term::template factors<true>(differences, [&](int) { return weights; }, order, terms);
     return terms[0];
   }
   template <class V>
-  GRADKIT_INLINE static Factors<V> plain_factors(V d, const V* weights, LaneOf<V> p) {
+  GRADKIT_INLINE static Factors<V> plain_factors(V d, const V* weights, OrderOf<V> order) {
     if constexpr (Term::kInterleaves) {
-      return array_of_one(d, weights, p);
+      return array_of_one(d, weights, order);
     } else {
-      return Term::factors(d, weights, p);
+      return Term::factors(d, weights, order);
     }
   }
   template <class V>
   [[gnu::noinline]] static Factors<V> mended(V d, V weight0, V weight1, V weight2, V g, V c,
-                                             LaneOf<V> p) {
+                                             OrderOf<V> order) {
     const V weights[] = {weight0, weight1, weight2};
     const auto rare = (weight0 != weight0) | (d != d);
-    const Factors<V> careful = Term::careful_factors(d, g, c, p);
+    const Factors<V> careful = Term::careful_factors(d, g, c, order);
     if (!any(~rare)) return careful;
-    const Factors<V> plain = plain_factors(d, weights, p);
+    const Factors<V> plain = plain_factors(d, weights, order);
     return {rare ? careful.a : plain.a, rare ? careful.b : plain.b};
   }
 
   template <class V>
-  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, LaneOf<V> p) {
+  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, OrderOf<V> order) {
     if (__builtin_expect(any((weights[0] != weights[0]) | (d != d)), false)) {
       return mended(d, weights[0], weights[1], weights[2], weights[kGradPlane],
-                    weights[kDistancePlane], p);
+                    weights[kDistancePlane], order);
     }
-    return plain_factors(d, weights, p);
+    return plain_factors(d, weights, order);
   }
 };
 
 // Calls body(Term{}) with the term for `norm`, which must not be kZero.
-template <class Body>
+template <class T, class Body>
 GRADKIT_INLINE void with_term(cdist::Norm norm, const Body& body) {
   using cdist::Norm;
   switch (norm) {
@@ -327,6 +367,9 @@ GRADKIT_INLINE void with_term(cdist::Norm norm, const Body& body) {
       return body(ThreeTerm{});
     case Norm::kInfinity:
       return body(MaxTerm{});
+    case Norm::kTabled:
+      if constexpr (kDTypeOf<T> == DType::kFloat32) return body(TabledTerm{});
+      [[fallthrough]];
     default:
       return body(AnyTerm{});
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/cdist/work.h"
+#include "simd/fixed_power.h"
 #include "simd/pack.h"
 #include "simd/prefetch_queue.h"
 #include "simd/storage.h"
@@ -49,6 +50,11 @@ GRADKIT_INLINE T* buffer_in(const Launch& launch, Buffer buffer, int thread = 0)
 template <class T>
 GRADKIT_INLINE Vec<T>* as_vectors(T* values) {
   return reinterpret_cast<Vec<T>*>(values);
+}
+
+// What a call at Norm::kTabled raises its differences with.
+inline FixedPower power_for(const Problem& problem, bool backward) {
+  return problem.norm == Norm::kTabled ? FixedPower(problem.p - backward) : FixedPower();
 }
 
 // A tile in the scratch.

@@ -15,6 +15,7 @@ bool weigh_pairs(const BackwardTile<T>& tile, int64_t row, int64_t count) {
   const std::byte *grad = tile.grad.row(row), *distances = tile.distances.row(row);
   T* planes = tile.planes.at(row);
   const int64_t plane_values = tile.plane_values;
+  const Order<T> order = tile.order;
   Mask<T> rare{};
   const auto weigh = [&](int64_t pair, const auto& load_from) GRADKIT_INLINE_LAMBDA {
     const V g = load_from(grad + pair * kItemBytes<T>);
@@ -23,7 +24,8 @@ bool weigh_pairs(const BackwardTile<T>& tile, int64_t row, int64_t count) {
       return as_vectors(planes + index * plane_values + pair);
     };
     V weights[Term::kWeights];
-    rare |= guarded ? Guarded<Term>::weigh(g, c, weights) : Term::weigh(g, c, weights);
+    rare |=
+        guarded ? Guarded<Term>::weigh(g, c, order, weights) : Term::weigh(g, c, order, weights);
     unroll<Term::kWeights>([&](auto i) GRADKIT_INLINE_LAMBDA { *plane(i) = weights[i]; });
     if constexpr (guarded) {
       *plane(kGradPlane) = g;
@@ -50,7 +52,7 @@ GRADKIT_INLINE void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t 
   const int64_t columns = tile.columns, column_stride = tile.points[kColumns].row_stride;
   const int64_t plane_pitch = tile.planes.pitch, plane_values = tile.plane_values,
                 sums_pitch = tile.column_sums.pitch;
-  const T p = tile.p;
+  const Order<T> order = tile.order;
   const T* planes = tile.planes.at(row);
   const std::byte* b = tile.points[kColumns].data + offset;
   T* b_sums = both ? tile.column_sums.values + offset / kItemBytes<T> : nullptr;
@@ -78,7 +80,8 @@ GRADKIT_INLINE void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t 
         return weights[i / vectors];
       };
       for_each_term<std::conditional_t<guarded, Guarded<Term>, Term>, kCount>(
-          [&](auto i) GRADKIT_INLINE_LAMBDA { return point[i % vectors] - a[i]; }, weights_of, p,
+          [&](auto i) GRADKIT_INLINE_LAMBDA { return point[i % vectors] - a[i]; }, weights_of,
+          order,
           [&](auto i, Factors<V> term) GRADKIT_INLINE_LAMBDA {
             sums[i] = fma(term.a, term.b, sums[i]);
             if constexpr (both)
@@ -165,7 +168,7 @@ void add_strips(const BackwardTile<T>& tile, const GuardedRows& guarded) {
 
 template <class T>
 void add_wide_tile(const BackwardTile<T>& tile) {
-  with_term(tile.norm, [&]<class Term>(Term) {
+  with_term<T>(tile.norm, [&]<class Term>(Term) {
     GuardedRows guarded;
     const int64_t together = tile.planes.pitch < kBlock ? tile.rows : 1;
     for (int64_t row = 0; row < tile.rows; row += together) {

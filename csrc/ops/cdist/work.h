@@ -9,8 +9,12 @@
 
 namespace gradkit::cdist {
 
-// The values of p that have arithmetic of their own.
-enum class Norm { kZero, kHalf, kOne, kOneAndHalf, kTwo, kThree, kInfinity, kOther };
+// The values of p that have arithmetic of their own. kTabled is for any other up to
+// kLargestTabledOrder, where the compute type is float32.
+enum class Norm { kZero, kHalf, kOne, kOneAndHalf, kTwo, kThree, kInfinity, kTabled, kOther };
+
+// Beyond it, a power's factors would leave float32's range.
+inline constexpr double kLargestTabledOrder = 4;
 
 // The operands of a point set's nests. kDistance is the forward's result.
 enum Operand { kPoint, kGradient, kGrad, kDistance };

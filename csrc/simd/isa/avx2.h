@@ -45,6 +45,13 @@ GRADKIT_INLINE Vec<float> scaled_sign_at_size(Vec<float> x, Vec<float> key) {
   return scaled_sign(keep_if(_mm256_andnot_ps(splat(-0.0f), x) == key, x));
 }
 
+GRADKIT_INLINE Vec<float> look_up(const float* table, Bits<float> indices) {
+  const auto lanes = bit_cast<__m256i>(indices);
+  return _mm256_blendv_ps(_mm256_permutevar8x32_ps(read<Vec<float>>(table), lanes),
+                          _mm256_permutevar8x32_ps(read<Vec<float>>(table + 8), lanes),
+                          bit_cast<Vec<float>>(indices << 28));
+}
+
 GRADKIT_INLINE Bits<float> widen_halves(Halves halves) {
   return bit_cast<Bits<float>>(_mm256_cvtepu16_epi32(bit_cast<__m128i>(halves)));
 }

@@ -80,6 +80,10 @@ GRADKIT_INLINE V scaled_sign_at_size(V x, V key) {
   return by_class(flip_bits(x, key), 0x88A98888);
 }
 
+GRADKIT_INLINE Vec<float> look_up(const float* table, Bits<float> indices) {
+  return _mm512_permutexvar_ps(bit_cast<__m512i>(indices), read<Vec<float>>(table));
+}
+
 GRADKIT_INLINE Bits<float> widen_halves(Halves halves) {
   return bit_cast<Bits<float>>(_mm512_cvtepu16_epi32(bit_cast<__m256i>(halves)));
 }

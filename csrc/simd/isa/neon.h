@@ -39,6 +39,12 @@ GRADKIT_INLINE bool any(M mask) {
   return vmaxvq_u32(bit_cast<uint32x4_t>(mask)) != 0;
 }
 
+GRADKIT_INLINE Vec<float> look_up(const float* table, Bits<float> indices) {
+  const Bits<float> bytes = indices % kTableSize * 0x04040404 + 0x03020100;
+  return bit_cast<Vec<float>>(vqtbl4q_u8(vld1q_u8_x4(reinterpret_cast<const uint8_t*>(table)),
+                                         bit_cast<uint8x16_t>(bytes)));
+}
+
 GRADKIT_INLINE Vec<float> from_float16(Halves halves) {
   return vcvt_f32_f16(bit_cast<float16x4_t>(halves));
 }

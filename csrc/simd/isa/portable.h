@@ -80,6 +80,13 @@ GRADKIT_INLINE V scaled_sign_at_size(V x, V key) {
                  bit_cast<V>(sign | bit_cast<Bits<T>>(splat<T>(kSignSize))));
 }
 
+// table[index % kTableSize] in each lane.
+[[gnu::noinline]] inline Vec<float> look_up(const float* table, Bits<float> indices) {
+  Vec<float> entries{};
+  for (int i = 0; i < kLanes<float>; ++i) entries[i] = table[indices[i] % kTableSize];
+  return entries;
+}
+
 GRADKIT_INLINE Bits<float> widen_halves(Halves halves) {
   return __builtin_convertvector(halves, Bits<float>);
 }
