@@ -50,17 +50,19 @@ bool is_untouched([[maybe_unused]] const void* address) {
 #endif
 }
 
-bool favours_one_stream() {
+Streams favoured_streams() {
 #if defined(__x86_64__)
-  static const bool is_zen5_or_later = [] {
+  static const Streams favoured = [] {
+    if (__builtin_cpu_is("intel")) return Streams::kAbreast;
     unsigned version = 0, unused;
     __get_cpuid(1, &version, &unused, &unused, &unused);
     const unsigned family = (version >> 8 & 0xF) + (version >> 20 & 0xFF);
-    return __builtin_cpu_is("amd") && family >= 0x1A;
+    const bool is_zen5_or_later = __builtin_cpu_is("amd") && family >= 0x1A;
+    return is_zen5_or_later ? Streams::kOne : Streams::kDistant;
   }();
-  return is_zen5_or_later;
+  return favoured;
 #else
-  return false;
+  return Streams::kDistant;
 #endif
 }
 

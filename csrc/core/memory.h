@@ -12,9 +12,13 @@ void advise_huge_pages(void* data, int64_t bytes);
 // Whether the page at `address` has yet to be faulted in. False where that is not known.
 bool is_untouched(const void* address);
 
-// Whether this CPU reads memory fastest in address order. Zen 5 does, by up to a third. Zen 3 gives
-// four distant streams half as much again as one.
-bool favours_one_stream();
+// The order in which a CPU reads memory fastest.
+enum class Streams {
+  kOne,      // address order: Zen 5, by up to a third
+  kAbreast,  // a few rows side by side, however short: Emerald Rapids, by up to a half
+  kDistant,  // a few streams that share no page: Zen 3, by half as much again as one
+};
+Streams favoured_streams();
 
 // Scratch for one run. Each thread keeps its last modest buffer, so that repeated calls neither
 // allocate nor fault. Refuses with kMemory.

@@ -35,7 +35,7 @@ struct Call {
   // and write past the cache.
   int64_t cache_bytes = 8 << 20;
   // How to read memory where there is a choice. Like the cache's size, it changes no result.
-  bool one_stream = favours_one_stream();
+  Streams streams = favoured_streams();
 };
 
 struct ResultShapes {

@@ -34,7 +34,7 @@ std::vector<Values> evaluate(const Operator& op, const Case& test, Random* rando
   call.threads = random ? random->pick({1, 2, 3, 4, 7}) : 1;
   // A tiny cache sends small cases down the paths of large ones.
   if (random && random->one_in(2)) call.cache_bytes = random->pick({1, 4096});
-  if (random) call.one_stream = random->one_in(2);
+  if (random) call.streams = random->pick({Streams::kOne, Streams::kAbreast, Streams::kDistant});
   Launch launch;
 
   std::deque<Placed> inputs, outputs;

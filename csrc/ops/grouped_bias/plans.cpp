@@ -23,7 +23,7 @@ constexpr int64_t kLeastTasksPerThread = 4;
 constexpr int64_t kLeastChunkRuns = 4;
 // A panel's running sums take half of a 32 KiB L1 cache.
 constexpr int64_t kPanelBytes = 16 << 10;
-// Rows closer than this share pages, where reading them side by side defeats the CPU's prefetcher.
+// Rows closer than this share pages, where reading them side by side defeats AMD's prefetcher.
 constexpr int64_t kLongRowBytes = 2048;
 // A shorter stream ends before that prefetcher is up to speed, so runs make better ones than rows.
 constexpr int64_t kStreamBytes = 8192;
@@ -118,7 +118,7 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     const Grouping& grouping = work_.grouping;
     work_.threads =
         threads_for(1.0 * positions() * grouping.width * item(), kBytesPerThread, call.threads);
-    readable_in_place() ? choose_panels(call.one_stream) : choose_tiles();
+    readable_in_place() ? choose_panels(call.streams) : choose_tiles();
     choose_chunks();
     reserve_sums();
   }
@@ -159,7 +159,7 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
                                      width <= kPanelBytes / compute_item() / work_.interleave);
   }
 
-  void choose_panels(bool one_stream) {
+  void choose_panels(Streams streams) {
     const int64_t width = work_.grouping.width;
     int64_t limit = kPanelBytes / compute_item();
     if (work_.threads > 1 && work_.interleave == 1) {
@@ -179,8 +179,9 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
         end_to_end && bytes < kStreamBytes ? Reading::kRunsInTurn : work_.few_runs_reading;
     work_.prefetch_bytes = long_rows ? std::min(kPrefetchBytes, bytes - kLineBytes)
                                      : ceil_div(kPrefetchBytes, bytes) * stride;
-    if (one_stream && end_to_end) {
-      work_.reading = work_.few_runs_reading = Reading::kRowByRow;
+    if (end_to_end && streams != Streams::kDistant) {
+      work_.reading = work_.few_runs_reading =
+          streams == Streams::kOne ? Reading::kRowByRow : Reading::kRowsAbreast;
       work_.prefetch_bytes = kOneStreamPrefetchBytes;
     }
     work_.short_rows = std::clamp<int64_t>(kLongRowBytes / (work_.panel_columns * item()),

@@ -51,7 +51,7 @@ inline constexpr int kSumStreams = 4;
 // The order in which a long group is read. It has no bearing on the order of summation.
 enum class Reading {
   kRowByRow,     // rows that lie end to end, as one stream
-  kRowsAbreast,  // long rows: each of a few is a stream
+  kRowsAbreast,  // a few rows side by side: each is a stream if it is long
   kRunsInTurn,   // short rows, in place: each of a few runs is a stream
   kWholeRuns,    // rows that are in the cache: a strip of columns down a whole run
 };
