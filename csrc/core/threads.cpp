@@ -2,6 +2,7 @@
 
 #include <omp.h>
 #include <pthread.h>
+#include <time.h>
 
 #include <algorithm>
 #include <atomic>
@@ -25,6 +26,8 @@ constexpr int64_t kPollPeriodNs = 100'000'000;
 // Past this wait, a nap adds under 1% to the call.
 constexpr int64_t kSpinNs = 20'000'000;
 constexpr std::chrono::microseconds kNap{100};
+// A claim waits for all the thread's stores, so a great many tasks are claimed several at a time.
+constexpr int64_t kClaimsPerThread = 128;
 
 // Each thread starts on a stretch of tasks of its own, and helps with the others' when that is
 // done. Threads that worked side by side would share cache lines, and each zero the same huge page.
@@ -39,9 +42,16 @@ std::atomic<int> chosen_thread_count{0};
 std::atomic<bool> forked{false};
 [[maybe_unused]] const int fork_hook = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
+// To within a few milliseconds. The precise clock takes a tenth as long as a small task.
 int64_t now_ns() {
-  const auto now = std::chrono::steady_clock::now().time_since_epoch();
-  return std::chrono::duration_cast<std::chrono::nanoseconds>(now).count();
+#if defined(CLOCK_MONOTONIC_COARSE)
+  constexpr clockid_t kClock = CLOCK_MONOTONIC_COARSE;
+#else
+  constexpr clockid_t kClock = CLOCK_MONOTONIC;
+#endif
+  timespec now;
+  clock_gettime(kClock, &now);
+  return int64_t{now.tv_sec} * 1'000'000'000 + now.tv_nsec;
 }
 
 bool poll(Interrupt& interrupt) {
@@ -89,26 +99,29 @@ void run_tasks(int threads, int64_t tasks, Interrupt* interrupt, TaskFunction fu
                const void* body) {
   Team team{interrupt};
   const int count = forked ? 1 : static_cast<int>(std::min<int64_t>(threads, tasks));
+  const auto run_range = [&](int64_t first, int64_t end, const Worker& worker) {
+    for (int64_t task = first; task < end && !worker.should_stop(); ++task)
+      function(body, task, worker);
+  };
   if (count <= 1) {
     const StandardFloatMode mode;
-    const Worker worker(team, 0);
-    for (int64_t task = 0; task < tasks && !worker.should_stop(); ++task)
-      function(body, task, worker);
+    run_range(0, tasks, Worker(team, 0));
   } else {
     std::vector<Stretch> stretches(count);
     for (int i = 0; i < count; ++i) {
       stretches[i].next = i > 0 ? stretches[i - 1].end : 0;
       stretches[i].end = stretches[i].next + tasks / count + (i < tasks % count);
     }
+    const int64_t claim = std::max<int64_t>(1, tasks / count / kClaimsPerThread);
 #pragma omp parallel num_threads(count)
     {
       const StandardFloatMode mode;
       const Worker worker(team, omp_get_thread_num());
       for (int i = 0; i < count; ++i) {
         Stretch& stretch = stretches[(worker.index() + i) % count];
-        for (int64_t task; stretch.next < stretch.end && (task = stretch.next++) < stretch.end &&
-                           !worker.should_stop();) {
-          function(body, task, worker);
+        while (stretch.next < stretch.end && !team.stopped) {
+          const int64_t first = stretch.next.fetch_add(claim);
+          run_range(first, std::min(first + claim, stretch.end), worker);
         }
       }
       ++team.finished_workers;
