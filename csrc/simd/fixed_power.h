@@ -60,7 +60,8 @@ class FixedPower {
   }
 
  private:
-  // The polynomial is in m - kMiddle, and meets m^y at these Chebyshev nodes.
+  // The polynomial is in m - kMiddle, and meets m^y at these Chebyshev nodes. A power is within
+  // 5 roundoffs for y >= 0, and 56 at y = -1, where cdist's bound has grown far more.
   static constexpr int kTerms = 8;
   static constexpr float kMiddle = 1.5f;
   static constexpr double kNodes[kTerms] = {-0.490393, -0.415735, -0.277785, -0.097545,
