@@ -54,7 +54,8 @@ GRADKIT_INLINE Vec<T>* as_vectors(T* values) {
 
 // What a call at Norm::kTabled raises its differences with.
 inline FixedPower power_for(const Problem& problem, bool backward) {
-  return problem.norm == Norm::kTabled ? FixedPower(problem.p - backward) : FixedPower();
+  if (problem.norm != Norm::kTabled) return {};
+  return FixedPower(backward ? problem.p - 1 : problem.p);
 }
 
 // A tile in the scratch.

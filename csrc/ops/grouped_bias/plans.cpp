@@ -29,8 +29,8 @@ constexpr int64_t kLongRowBytes = 2048;
 constexpr int64_t kStreamBytes = 8192;
 // For each stream. A third of this is up to a quarter slower, and more gains nothing.
 constexpr int64_t kPrefetchBytes = 3072;
-// A single stream needs as much under way as all of those.
-constexpr int64_t kOneStreamPrefetchBytes = kSumStreams * kPrefetchBytes;
+// Rows that are fetched in address order need as much under way as all of those streams.
+constexpr int64_t kInOrderPrefetchBytes = kSumStreams * kPrefetchBytes;
 // A tile of strided input takes half of the L1 cache, unless a run of rows needs more. Its rows are
 // one line if the input is transposed, so that each column is read in long stretches.
 constexpr int64_t kTileBytes = 16 << 10;
@@ -182,7 +182,7 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     if (end_to_end && streams != Streams::kDistant) {
       work_.reading = work_.few_runs_reading =
           streams == Streams::kOne ? Reading::kRowByRow : Reading::kRowsAbreast;
-      work_.prefetch_bytes = kOneStreamPrefetchBytes;
+      work_.prefetch_bytes = kInOrderPrefetchBytes;
     }
     work_.short_rows = std::clamp<int64_t>(kLongRowBytes / (work_.panel_columns * item()),
                                            2 * kSumStreams, kRunLength);

@@ -9,7 +9,7 @@
 namespace gradkit::GRADKIT_ISA::unfold {
 namespace {
 
-// Asking whether to stop reads the clock, which takes as long as a small run.
+// Asking whether to stop reads the clock, which is too dear to do for each small run.
 constexpr int64_t kRunsPerPoll = 64;
 
 // A small run takes little longer than one trip to memory.
