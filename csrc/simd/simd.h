@@ -31,6 +31,13 @@ GRADKIT_INLINE V clamp(V x, LaneOf<V> low, LaneOf<V> high) {
   return min(splat(high), max(splat(low), x));  // In this order a NaN passes through.
 }
 
+template <class T>
+GRADKIT_INLINE Mask<T> first_lanes(int64_t count) {
+  Vec<T> lanes;
+  unroll<kLanes<T>>([&](auto i) GRADKIT_INLINE_LAMBDA { lanes[+i] = i; });
+  return lanes < T(count);
+}
+
 GRADKIT_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
 // L2 can wait for more lines at once than L1, so this reads a long way ahead faster.
 GRADKIT_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }

@@ -135,6 +135,14 @@ Case cdist_case(const Operator& op, const Recipe& recipe) {
     terms /= size;
   }
   Dims sizes = recipe.sizes(3, terms);
+  // Wide points at p = 2 have arithmetic of their own.
+  const bool wide_euclidean = recipe.width == 0 && random.one_in(4);
+  if (wide_euclidean) {
+    const int64_t rows = random.pick<int64_t>({1, 3, 8, 35, 131});
+    shape1 = shape2 = {};
+    sizes = {rows, random.between(32, 40 + 260 / rows),
+             random.pick<int64_t>({64, 67, 80, 112, rows < 10 ? 300 : 64})};
+  }
   // Many tiny batches have a driver of their own.
   if (random.one_in(8)) {
     const int64_t batches = random.between(16, 40);
@@ -148,6 +156,7 @@ Case cdist_case(const Operator& op, const Recipe& recipe) {
   Case test;
   test.real = random.pick<double>(
       {0, 1, 1, 1, 2, 2, 2, 2, kInfinity, kInfinity, 0.1, 0.5, 1.5, 2.5, 3, 4, 7, 50, 1000});
+  if (wide_euclidean) test.real = 2;
   test.inputs = {recipe.values(shape1), recipe.values(shape2)};
   if (random.one_in(2)) test.output_dtype = compute_dtype(recipe.dtype);
   // The two sets may share a point.

@@ -1,5 +1,6 @@
 // The driver of cdist's backward: it packs tiles, and adds their sums pairwise into the gradients.
 #include "ops/cdist/backward_tile.h"
+#include "ops/cdist/quads.h"
 #include "ops/cdist/terms.h"
 #include "simd/pairwise.h"
 
@@ -98,7 +99,7 @@ class BackwardTask : Unit<T> {
                             : tile_.grad;
       const bool rows_are_final = place_sums(rows);
       queue_what_follows(index);
-      if (rows.count > 0) (work.narrow ? add_narrow_tile<T> : add_wide_tile<T>)(tile_);
+      if (rows.count > 0) add_tile(index);
       if (is_wanted(kRows) && !rows_are_final) keep_sums(kRows, index);
       if (is_wanted(kColumns)) keep_sums(kColumns, index);
     }
@@ -106,6 +107,33 @@ class BackwardTask : Unit<T> {
   }
 
  private:
+  void add_tile(TileIndex index) const {
+    if (work.narrow) return add_narrow_tile(tile_);
+    if (!work.in_quads) return add_wide_tile(tile_);
+    add_quad_tile(tile_, {quad_side(kRows, index), quad_side(kColumns, index)});
+  }
+
+  QuadSide<T> quad_side(int side, TileIndex index) const {
+    if (!is_wanted(side)) return {};
+    return {buffer(work.quad_fields[side]),
+            stack_of(side, index),
+            this->tile_vectors(side),
+            earlier_tiles(side, index) * work.sides[1 - side].tiles.size / kRunLength,
+            completes(index, side),
+            side == kRows ? tile_.row_sums : dense_rows<std::byte>(tile_.column_sums)};
+  }
+
+  // How many of the task's tiles have added to `side`'s sums before this one.
+  int64_t earlier_tiles(int side, TileIndex index) const {
+    return index.of[1 - side] - tiles_.of[1 - side].first;
+  }
+
+  Vec<T>* stack_of(int side, TileIndex index) const {
+    const int64_t open_tile = side == kRows ? index.of[kRows] - tiles_.of[kRows].first : 0;
+    return as_vectors(buffer(work.stacks[side])) +
+           open_tile * work.stack_levels(side) * this->tile_vectors(side);
+  }
+
   T* buffer(Buffer place) const { return buffer_in<T>(launch, place, worker_.index()); }
   bool is_wanted(int side) const { return work.sides[side].output != kNotWanted; }
   Range points_of(TileIndex index, int side) const {
@@ -130,8 +158,11 @@ class BackwardTask : Unit<T> {
     const Layout layout = this->layout(side);
     DenseRows<const std::byte>& values = tile_.points[side];
     values = {};
-    // Columns that many rows pass over are worth packing, to a pitch that suits the cache.
-    if (can_work_in_place() && (side == kRows || work.sides[kRows].tiles.size < kFewRows)) {
+    // Columns that many rows pass over are worth packing, to a pitch that suits the cache. Quads
+    // make a table of them instead.
+    const bool worth_packing =
+        side == kColumns && work.sides[kRows].tiles.size >= kFewRows && !work.in_quads;
+    if (can_work_in_place() && !worth_packing) {
       values = batch.template points_in_place<T>(launch.inputs[work.sides[side].input], side,
                                                  kPoint, points, coordinates);
     }
@@ -140,11 +171,15 @@ class BackwardTask : Unit<T> {
       batch.load_points(launch, side, points, coordinates, layout, packed);
       values = dense_rows<const std::byte>(packed);
     }
-    extremes_[side] =
-        needs_plain_differences_ &&
-        (layout == Layout::kPointRows ? any_extreme<T>(values, points.count, coordinates.count)
-                                      : any_extreme<T>(values, coordinates.count, points.count));
+    extremes_[side] = layout == Layout::kPointRows
+                          ? has_extremes(values, points.count, coordinates.count)
+                          : has_extremes(values, coordinates.count, points.count);
     tile_.has_extremes = extremes_[kRows] || extremes_[kColumns];
+  }
+
+  bool has_extremes(DenseRows<const std::byte> values, int64_t rows, int64_t columns) const {
+    if (work.in_quads) return any_above(values, rows, columns, kLargestInQuad<T>);
+    return needs_plain_differences_ && any_extreme<T>(values, rows, columns);
   }
 
   Matrix<T> pair_plane(int plane) const {
@@ -169,7 +204,7 @@ class BackwardTask : Unit<T> {
 
   // Returns whether the rows' sums go straight to the gradient.
   bool place_sums(Range rows) {
-    if (is_wanted(kColumns))
+    if (is_wanted(kColumns) && !work.in_quads)
       __builtin_memset(tile_.column_sums.values, 0, work.tile_values[kColumns] * sizeof(T));
     tile_.streams_row_sums = false;
     if (!is_wanted(kRows)) return false;
@@ -177,7 +212,8 @@ class BackwardTask : Unit<T> {
       tile_.row_sums = batch.template points_in_place<T>(launch.outputs[work.sides[kRows].output],
                                                          kRows, kGradient, rows, coordinates);
       if (tile_.row_sums.data) {
-        tile_.streams_row_sums = work.large_gradient && are_whole_lines(tile_.row_sums);
+        tile_.streams_row_sums =
+            work.large_gradient && !work.in_quads && are_whole_lines(tile_.row_sums);
         return true;
       }
     }
@@ -215,13 +251,12 @@ class BackwardTask : Unit<T> {
   // Adds the tile's sums to those of the task's earlier tiles, and passes on a finished total.
   void keep_sums(int side, TileIndex index) const {
     const Pieces& other_tasks = work.sides[1 - side].tasks;
-    const int64_t part = index.of[1 - side] - tiles_.of[1 - side].first;
     const int64_t vectors = this->tile_vectors(side);
-    const int64_t open_tile = side == kRows ? index.of[kRows] - tiles_.of[kRows].first : 0;
-    Vec<T>* stack = as_vectors(buffer(work.stacks[side])) +
-                    open_tile * pairwise_depth(other_tasks.size) * vectors;
     T* sums = buffer(work.sums[side]);
-    add_array_pairwise(as_vectors(sums), vectors, part, completes(index, side), stack);
+    if (!work.in_quads) {
+      add_array_pairwise(as_vectors(sums), vectors, earlier_tiles(side, index),
+                         completes(index, side), stack_of(side, index));
+    }
     if (!completes(index, side)) return;
     if (other_tasks.pieces() == 1) return this->write_gradient(side, index.of[side], sums);
     const int64_t task = tiles_.of[1 - side].first / other_tasks.size;

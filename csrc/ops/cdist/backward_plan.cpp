@@ -17,13 +17,19 @@ constexpr int64_t kTasksPerThreadForBoth = 4;
 // With fewer, a dealt tile is too small to repay its setting up, and packing is cheap.
 constexpr int64_t kLeastDealtPoints = 128;
 
+// With fewer, joining the weights costs what quads save.
+constexpr int64_t kLeastQuadCoordinates = 64;
+
 class BackwardPlan final : public PairPlan {
  public:
   BackwardPlan(const Problem& problem, int64_t cache_bytes)
       : both_(problem.sides[kColumns].output != kNotWanted),
-        work_{problem, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}} {
+        work_{problem, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}} {
     auto& [rows, columns] = work_.sides;
     work_.narrow = work_.panels.count <= kNarrowCoordinates && !has_few_points(work_);
+    // A row's bits follow from this, so the number of rows has no say.
+    work_.in_quads = work_.norm == Norm::kTwo && work_.panels.count >= kLeastQuadCoordinates &&
+                     columns.points.count() >= kRunLength;
     // Less than a run of x2's points would leave lanes idle, so x1's points take the lanes.
     if (work_.narrow && columns.points.count() < kRunLength) {
       std::swap(rows, columns);
@@ -87,10 +93,11 @@ class BackwardPlan final : public PairPlan {
           std::clamp(power_of_two_from(budget / column_bytes + 1) / 2, kRunLength, kPassLength);
     }
     // A few columns are too little work for a run of rows to repay the setting up of a tile.
-    const int64_t tile_rows =
+    int64_t tile_rows =
         both_ || work_.narrow || columns.points.count() >= kBlock
             ? kRunLength
             : std::min(power_of_two_from(kStreamedTileBytes / item / width), kMaxTileRows);
+    if (work_.in_quads) tile_rows = tile_columns = kQuadTilePoints;
     cut_into_tiles(rows, std::clamp<int64_t>(rows.points.count(), 1, tile_rows));
     cut_into_tiles(columns, std::clamp<int64_t>(columns.points.count(), 1, tile_columns));
     work_.tile_values[kRows] = rows.tiles.size * pitch_for(width);
@@ -145,8 +152,15 @@ class BackwardPlan final : public PairPlan {
       work_.sums[side] = reserve_per_thread(work_, values);
       // Rows are the inner loop, so all of a task's tiles of rows are under way at once.
       const int64_t open_tiles = side == kRows ? set.tasks.size : 1;
-      work_.stacks[side] =
-          reserve_per_thread(work_, values, open_tiles * pairwise_depth(other.tasks.size));
+      work_.stacks[side] = reserve_per_thread(work_, values, open_tiles * work_.stack_levels(side));
+      if (work_.in_quads) {
+        const int64_t quads = ceil_div(other.tiles.size, kQuad);
+        work_.quad_fields[side] =
+            reserve_per_thread(work_,
+                               side == kRows ? set.tiles.size * round_up(quads, kBlock)
+                                             : pitch_for(kQuadTilePoints) * quads,
+                               kQuadFields);
+      }
       if (is_split(side) && work_.waves.count > 0) {
         work_.partial_sums[side].offset =
             reserve_scratch({work_.waves.size, other.tasks.pieces(), set.tiles.pieces(), values,

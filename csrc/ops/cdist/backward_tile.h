@@ -27,6 +27,7 @@ struct BackwardTile {
   Matrix<T> planes;
   int64_t plane_values;
   // Whether a difference may be NaN or subnormal. Known only for terms that need plain differences.
+  // In quads, whether a point is huge.
   bool has_extremes;
   PrefetchQueue* ahead;
 };
@@ -45,6 +46,19 @@ bool any_extreme(DenseRows<const std::byte> values, int64_t rows, int64_t column
   return any(~ordinary);
 }
 
+// A NaN counts as above.
+template <class T>
+bool any_above(DenseRows<const std::byte> values, int64_t rows, int64_t columns, T size) {
+  Vec<typename Format<T>::Signed> largest{};
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; column += kLanes<T>) {
+      const Vec<T> sizes = abs(read<Vec<T>>(values.row(row) + column * kItemBytes<T>));
+      largest = portable::max(largest, bit_cast<decltype(largest)>(sizes));
+    }
+  }
+  return any(~(bit_cast<Vec<T>>(largest) <= size));
+}
+
 // Turns +0 into -0, so that no difference from this value is -0.
 template <class V>
 GRADKIT_INLINE V plain_subtrahend(V value) {
@@ -55,6 +69,23 @@ GRADKIT_INLINE V plain_subtrahend(V value) {
 // tile's rows in sequence.
 template <class T>
 void add_wide_tile(const BackwardTile<T>& tile);
+
+// Where add_quad_tile keeps one side's sums. It is all zeros if they are not wanted.
+template <class T>
+struct QuadSide {
+  T* fields;
+  // The task's stack for add_pairwise, which takes each run, and how many it has taken.
+  Vec<T>* stack;
+  int64_t level_vectors, earlier_runs;
+  // Whether this tile is the task's last for these sums, and sets the totals.
+  bool completes;
+  DenseRows<std::byte> totals;
+};
+
+// Lanes hold coordinates. Each side's sums take the other's points in the standard order, where a
+// run is its quads and then its rare pairs.
+template <class T>
+void add_quad_tile(const BackwardTile<T>& tile, const QuadSide<T> (&sides)[2]);
 
 // Lanes hold columns. For each kNarrowRunColumns a row has kBlock sums, each of every kBlock-th
 // column in sequence. They are folded in half until one is left, and those are added pairwise. A

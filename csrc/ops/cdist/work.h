@@ -125,8 +125,17 @@ inline constexpr int kPairPlanes = kMaxWeights + 2;
 // The most rows in a tile.
 inline constexpr int64_t kMaxTileRows = 256;
 
+// At p = 2, wide points take this many terms at a time. quads.h has the method.
+inline constexpr int kQuad = 4;
+// The values that a point keeps for each quad.
+inline constexpr int kQuadFields = 5;
+// The most points on each side of such a tile. They repay a table of the other side's differences,
+// and the tile's buffers still fit the L2 cache.
+inline constexpr int64_t kQuadTilePoints = 128;
+
 struct BackwardWork : Problem {
   bool narrow;
+  bool in_quads;
   // Whether one batch of the rows' gradient is too large to stay in the cache.
   bool large_gradient;
   // If the rows are dealt, their number. Their nest is then in the tiles' order, and whole runs.
@@ -135,9 +144,16 @@ struct BackwardWork : Problem {
   Pieces waves;
   // The size of one tile of a side's points, or of their gradient.
   int64_t tile_values[2];
-  Buffer points[2], sums[2], stacks[2], planes;
+  Buffer points[2], sums[2], stacks[2], planes, quad_fields[2];
   // For a side whose sums are split over tasks: [unit of the wave][task of the other side][tile].
   Buffer partial_sums[2];
+
+  // Of the stack in which a task adds up one tile's sums. Quads put each run there, not each tile.
+  GRADKIT_INLINE int stack_levels(int side) const {
+    const PointSet& other = sides[1 - side];
+    return pairwise_depth(other.tasks.size *
+                          (in_quads ? ceil_div(other.tiles.size, kRunLength) : 1));
+  }
 };
 
 struct BatchedWork : Problem {

@@ -1,0 +1,142 @@
+"""Wide points at p = 2, whose arithmetic shares work between pairs."""
+
+import math
+
+import numpy as np
+import pytest
+
+import gradkit
+from gradkit._frameworks import call
+from gradkit._native import available_isas, operators
+from support import (
+    DTYPES,
+    LAYOUTS,
+    assert_same_bits,
+    assert_within_bound,
+    relayout,
+    using_isa,
+    using_threads,
+)
+
+WIDE_TYPES = [np.float32, np.float64]
+
+
+def both_gradients(grad, x1, x2, distances):
+    both = call(operators["cdist_backward_both"], (grad, x1, x2, distances), (), 2.0)
+    assert_same_bits(gradkit.cdist_backward(grad, x1, x2, distances), both[0])
+    return both
+
+
+def assert_gradients_within_bound(grad, x1, x2, distances):
+    x1_grad, x2_grad = both_gradients(grad, x1, x2, distances)
+    assert_within_bound("cdist_backward", x1_grad, grad, x1, x2, distances)
+    swapped = grad.swapaxes(-1, -2), x2, x1, distances.swapaxes(-1, -2)
+    assert_within_bound("cdist_backward", x2_grad, *swapped)
+
+
+def ordinary(rows, columns, width, dtype):
+    generator = np.random.default_rng([rows, columns, width])
+    shapes = (rows, columns), (rows, width), (columns, width)
+    return [generator.standard_normal(shape).astype(dtype) for shape in shapes]
+
+
+def with_rare_pairs(rows, columns, width, dtype):
+    """Huge and equal points, and weights that are huge or underflow, among ordinary ones."""
+    grad, x1, x2 = ordinary(rows, columns, width, dtype)
+    limits = np.finfo(dtype)
+    x1[0] = x2[1]
+    x1[5::41] *= limits.max**0.6
+    x2[6::37, -1] = limits.max**0.6
+    grad[2::5, ::3] *= limits.smallest_subnormal
+    grad[3::7, 4::50] *= limits.max**0.9
+    grad[4::9] = 0
+    return grad, x1, x2, gradkit.cdist(x1, x2)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "shape",
+    [(1, 32, 64), (4, 33, 65), (5, 130, 80), (7, 259, 112), (131, 35, 130), (260, 261, 64)],
+)
+def test_both_gradients_are_within_the_bound(shape, dtype):
+    grad, x1, x2 = ordinary(*shape, dtype)
+    assert_gradients_within_bound(grad, x1, x2, gradkit.cdist(x1, x2))
+
+
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+@pytest.mark.parametrize("rows", [2, 40])
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_a_far_point_with_a_small_weight_does_not_swamp_its_neighbours(offset, rows, dtype):
+    generator = np.random.default_rng(0)
+    grad, x1, x2 = ordinary(rows, 64, 64, np.float64)
+    x1 = offset + 1e-3 * x1
+    x2 = offset + x2 * 10.0 ** generator.integers(-3, 9, (64, 1))
+    # Few terms count, so that each sum's bound is tight.
+    grad *= generator.random(grad.shape) < 0.05
+    grad, x1, x2 = (array.astype(dtype) for array in (grad, x1, x2))
+    assert_gradients_within_bound(grad, x1, x2, gradkit.cdist(x1, x2))
+
+
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+def test_a_lone_term_is_rounded_as_if_it_had_no_neighbours(dtype):
+    _, x1, x2 = ordinary(64, 64, 64, dtype)
+    x2 *= 10.0 ** np.random.default_rng(0).integers(-6, 7, (64, 1))
+    x1_grad, x2_grad = both_gradients(np.eye(64, dtype=dtype), x1, x2, np.ones((64, 64), dtype))
+    assert_same_bits((x1_grad, x2_grad), (x1 - x2, x2 - x1))
+
+
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+def test_terms_near_overflow_do_not_overflow_on_the_way(dtype):
+    large = np.finfo(dtype).max * dtype(0.6)
+    for weight, size in [(large, 1), (1, large), (large**0.5, large**0.5)]:
+        x1, x2 = np.zeros((6, 64), dtype), np.zeros((32, 64), dtype)
+        x2[0] = size
+        grad = np.full((6, 32), weight, dtype)
+        result = gradkit.cdist_backward(grad, x1, x2, np.ones_like(grad))
+        np.testing.assert_allclose(result, -large, rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+@pytest.mark.parametrize("shape", [(3, 70, 64), (140, 150, 150)])
+def test_rare_pairs_are_within_the_bound(shape, dtype):
+    assert_gradients_within_bound(*with_rare_pairs(*shape, dtype))
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf])
+@pytest.mark.parametrize("rows", [3, 33])
+def test_a_coordinate_that_is_not_finite_reaches_only_the_sums_that_read_it(rows, value):
+    grad, x1, x2 = ordinary(rows, 40, 64, np.float32)
+    distances = gradkit.cdist(x1, x2)
+    x1[1, 3] = x2[6, 20] = value
+    reached1, reached2 = np.zeros(x1.shape, bool), np.zeros(x2.shape, bool)
+    reached1[1, 3] = reached1[:, 20] = reached2[6, 20] = reached2[:, 3] = True
+    x1_grad, x2_grad = both_gradients(grad, x1, x2, distances)
+    np.testing.assert_array_equal(~np.isfinite(x1_grad), reached1)
+    np.testing.assert_array_equal(~np.isfinite(x2_grad), reached2)
+    assert_gradients_within_bound(grad, x1, x2, distances)
+
+
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+def test_gradients_have_the_same_bits_however_they_are_made(dtype):
+    grad, x1, x2, distances = arrays = with_rare_pairs(270, 530, 70, dtype)
+    expected = both_gradients(*arrays)
+    assert_same_bits(gradkit.cdist_backward(grad.T, x2, x1, distances.T), expected[1])
+    for isa in available_isas():
+        with using_isa(isa):
+            assert_same_bits(both_gradients(*arrays), expected, isa)
+    for threads in (1, 3, 16):
+        with using_threads(threads):
+            assert_same_bits(both_gradients(*arrays), expected, threads)
+    for layout in LAYOUTS:
+        assert_same_bits(both_gradients(*(relayout(a, layout) for a in arrays)), expected, layout)
+    for rows in [*(np.s_[row : row + 1] for row in range(12)), np.s_[3:7], np.s_[6:46]]:
+        fewer = gradkit.cdist_backward(grad[rows], x1[rows], x2, distances[rows])
+        assert_same_bits(fewer, expected[0][rows], rows)
+
+
+def test_broadcast_points_are_summed_through_their_batches():
+    grad, x1, x2 = ordinary(9, 45, 64, np.float32)
+    distances = gradkit.cdist(x1, x2)
+    batched_grad, batched_distances = (a.reshape(9, 5, 9).swapaxes(0, 1) for a in (grad, distances))
+    x1_grad, x2_grad = both_gradients(batched_grad, x1, x2.reshape(5, 9, 64), batched_distances)
+    assert_same_bits((x1_grad, x2_grad.reshape(45, 64)), both_gradients(grad, x1, x2, distances))
