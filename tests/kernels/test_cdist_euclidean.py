@@ -140,3 +140,87 @@ def test_broadcast_points_are_summed_through_their_batches():
     batched_grad, batched_distances = (a.reshape(9, 5, 9).swapaxes(0, 1) for a in (grad, distances))
     x1_grad, x2_grad = both_gradients(batched_grad, x1, x2.reshape(5, 9, 64), batched_distances)
     assert_same_bits((x1_grad, x2_grad.reshape(45, 64)), both_gradients(grad, x1, x2, distances))
+
+
+def at_every_angle(count, width, dtype, seed):
+    """Points around one of positive coordinates: some far from it, some all but equal."""
+    generator = np.random.default_rng([seed, width])
+    centre = np.random.default_rng(width).uniform(1, 2, width)
+    spreads = 10.0 ** generator.uniform(-3, 0.7, (count, 1))
+    return (centre + spreads * generator.standard_normal((count, width))).astype(dtype)
+
+
+def in_clusters(count, width, dtype, seed, clusters):
+    generator = np.random.default_rng([seed, width])
+    centres = 30 * np.random.default_rng(width).standard_normal((clusters, width))
+    points = centres[generator.integers(clusters, size=count)]
+    return (points + generator.standard_normal((count, width))).astype(dtype)
+
+
+def of_every_kind(width, dtype, seed):
+    """Stretches in which no pair, a few, most and all may be measured from products."""
+    points = np.concatenate(
+        [
+            in_clusters(290, width, dtype, seed, 1),
+            in_clusters(70, width, dtype, seed, 2),
+            in_clusters(100, width, dtype, seed, 20),
+            at_every_angle(60, width, dtype, seed),
+            np.random.default_rng(seed).standard_normal((31, width)).astype(dtype),
+        ]
+    )
+    limits = np.finfo(dtype)
+    points[400] *= limits.max**0.6
+    points[[401, 530]] *= limits.smallest_normal**0.6
+    points[402, 5], points[403, 6] = math.nan, math.inf
+    return points
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("width", [64, 77, 256, 259, 1100])
+def test_distances_are_within_the_bound_at_every_angle(width, dtype):
+    x1, x2 = at_every_angle(45, width, dtype, 1), at_every_angle(70, width, dtype, 2)
+    assert_within_bound("cdist", gradkit.cdist(x1, x2), x1, x2)
+
+
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+@pytest.mark.parametrize("width", [64, 256, 2048])
+def test_distances_are_within_the_bound_when_roundings_do_not_cancel(width, dtype):
+    generator = np.random.default_rng(0)
+    x1, x2 = (np.repeat(generator.uniform(1, 3, (n, 1)), width, 1).astype(dtype) for n in (40, 60))
+    assert_within_bound("cdist", gradkit.cdist(x1, x2), x1, x2)
+
+
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+@pytest.mark.parametrize("width", [68, 261])
+def test_a_distance_has_the_same_bits_however_it_is_made(width, dtype):
+    x1, x2 = of_every_kind(width, dtype, 1), of_every_kind(width, dtype, 2)
+    expected = gradkit.cdist(x1, x2)
+    assert_within_bound("cdist", expected[::20], x1[::20], x2)
+    assert_same_bits(gradkit.cdist(x2, x1).T, expected)
+    for isa in available_isas():
+        with using_isa(isa):
+            assert_same_bits(gradkit.cdist(x1[260::3], x2), expected[260::3], isa)
+    for threads in (1, 3):
+        with using_threads(threads):
+            assert_same_bits(gradkit.cdist(x1, x2), expected, threads)
+    for layout in LAYOUTS:
+        assert_same_bits(
+            gradkit.cdist(relayout(x1, layout), relayout(x2, layout)), expected, layout
+        )
+    for rows in (1, 2, 3, 5, 15):
+        for first in (0, 300, 399, 470, 530):
+            few = np.s_[first : first + rows]
+            assert_same_bits(gradkit.cdist(x1[few], x2), expected[few], few)
+    for shift in (0, 1, 250):
+        partners = np.roll(np.arange(len(x2)), shift)
+        one_pair_a_batch = gradkit.cdist(x1[:, None], x2[partners, None])
+        assert_same_bits(one_pair_a_batch[:, 0, 0], expected[np.arange(len(x1)), partners], shift)
+
+
+@pytest.mark.parametrize("dtype", WIDE_TYPES)
+@pytest.mark.parametrize("width", [64, 300])
+def test_a_point_is_exactly_zero_from_itself(width, dtype):
+    points = of_every_kind(width, dtype, 1)
+    finite = np.isfinite(points).all(1)
+    to_itself = gradkit.cdist(points, points).diagonal()
+    assert_same_bits(to_itself, np.where(finite, 0, math.nan).astype(dtype))

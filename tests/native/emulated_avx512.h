@@ -36,6 +36,8 @@
 #define _mm512_fixupimm_pd(kept, x, table, traps) emulated::fixupimm<double>(x, table)
 #define _mm512_fixupimm_ps(kept, x, table, traps) emulated::fixupimm<float>(x, table)
 #define _mm512_maskz_loadu_epi32 emulated::maskz_loadu_epi32
+#define _mm512_movepi32_mask(words) portable::lanes_of(bit_cast<Mask<float>>(words) < 0)
+#define _mm512_movepi64_mask(words) portable::lanes_of(bit_cast<Mask<double>>(words) < 0)
 #define _mm512_stream_si512 emulated::stream_si512
 
 namespace gradkit::avx512::emulated {

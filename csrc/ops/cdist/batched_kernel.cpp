@@ -2,7 +2,7 @@
 // batches make a tile of columns against a single row at the origin, so the arithmetic, and every
 // bit, is that of the other drivers.
 #include "ops/cdist/backward_tile.h"
-#include "ops/cdist/forward_tile.h"
+#include "ops/cdist/products.h"
 #include "ops/cdist/terms.h"
 
 namespace gradkit::GRADKIT_ISA {
@@ -37,9 +37,13 @@ class BatchedTask {
     tile.ahead = &nothing_ahead_;
     for (int64_t row = 0; row < count_of(kRows); ++row) {
       for (int64_t column = 0; column < count_of(kColumns); ++column) {
+        const bool by_products = tries_products(work_);
+        if (by_products && !multiply(row, column, distances.at(column))) continue;
         subtract(row, column);
         tile.results = {reinterpret_cast<std::byte*>(distances.at(column))};
-        if (measure_pairs(tile) && find_scales(tile)) measure_scaled_pairs(tile);
+        const bool marked =
+            by_products ? remeasure_vectors(tile, Which::kMarked) : measure_pairs(tile);
+        if (marked && find_scales(tile)) measure_scaled_pairs(tile);
       }
       visit_pairs(kDistance, row, distances, [&](int64_t offset, const Block& block, T* values) {
         unpack(values, distances.pitch, block, launch_.outputs[0] + offset);
@@ -106,6 +110,30 @@ class BatchedTask {
         as_vectors(d.at(m))[v] = as_vectors(b.at(m))[v] - as_vectors(a.at(m))[v];
       }
     }
+  }
+
+  // Sets one pair's distances as multiply_pairs does. Returns whether it marked any.
+  bool multiply(int64_t row, int64_t column, T* distances) const {
+    const Matrix<T> points[] = {point(work_.points[kRows], row),
+                                point(work_.points[kColumns], column)};
+    const ProductGuard<T> guard(coordinates_);
+    Mask<T> marked{};
+    for (int64_t v = 0; v < vectors_; ++v) {
+      const auto value = [&](int side, int64_t m)
+                             GRADKIT_INLINE_LAMBDA { return as_vectors(points[side].at(m))[v]; };
+      Vec<T> squares[2], products[1];
+      sum_stripes(coordinates_, squares, [&](int64_t m) GRADKIT_INLINE_LAMBDA {
+        unroll<2>([&](auto side) GRADKIT_INLINE_LAMBDA {
+          squares[side] = fma(value(side, m), value(side, m), squares[side]);
+        });
+      });
+      sum_products<1>(coordinates_, products, [&](int64_t m) GRADKIT_INLINE_LAMBDA {
+        products[0] = fma(value(kRows, m), value(kColumns, m), products[0]);
+      });
+      as_vectors(distances)[v] = guard.distances(squares[kRows] + squares[kColumns], products[0]);
+      marked |= (as_vectors(distances)[v] < 0) & first_lanes<T>(batches_.count - v * kLanes<T>);
+    }
+    return any(marked);
   }
 
   // The visitors get a byte offset in the tensor, a block with a column for each batch, and its

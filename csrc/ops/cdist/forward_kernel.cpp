@@ -1,24 +1,30 @@
-// The driver of cdist's forward. A pair whose sum leaves the safe range is measured again, scaled
-// by its largest difference.
-#include "ops/cdist/forward_tile.h"
+// The driver of cdist's forward. Wide points at p = 2 go through products.h. A pair whose sum
+// leaves the safe range is measured again, scaled by its largest difference.
+#include "ops/cdist/products.h"
 
 namespace gradkit::GRADKIT_ISA {
 namespace {
 
 template <class T>
 class ForwardTask {
+  using Points = DenseRows<const std::byte>;
+
  public:
   ForwardTask(const ForwardWork& work, const Launch& launch, const FixedPower& power,
-              const Worker& worker, int64_t batch, const TaskTiles& tiles)
+              const Worker& worker, int64_t batch, const TaskTiles& tiles,
+              bool& expects_none_to_pass)
       : work_(work),
         launch_(launch),
         worker_(worker),
         batch_(work, batch),
         tiles_(tiles),
-        tile_{work.norm, Powers<T>(work.p, power)} {
+        expects_none_to_pass_(expects_none_to_pass),
+        tile_{work.norm, Powers<T>(work.p, power)},
+        products_{ProductGuard<T>(work.panels.count),
+                  {matrix(work.squares[kRows], pitch_for(work.sides[kRows].tiles.size)),
+                   matrix(work.squares[kColumns], pitch_for(work.sides[kColumns].tiles.size))}} {
     const int64_t pitch = pitch_for(work.sides[kColumns].tiles.size);
-    tile_.row_points =
-        matrix(work.points[kRows], pitch_for(lesser(work.panels.count, work.panels.size)));
+    tile_.row_points = matrix(work.points[kRows], work.row_pitch);
     tile_.column_points = matrix(work.points[kColumns], pitch);
     tile_.scales = matrix(work.scales, pitch);
     tile_.stack = matrix(work.stack, pitch);
@@ -57,20 +63,7 @@ class ForwardTask {
   const std::byte* input_of(int side) const { return launch_.inputs[work_.sides[side].input]; }
 
   void measure_tile() {
-    const bool marked = for_each_panel([&] {
-      tile_.unpacked_columns = {};
-      if (prefers_unpacked_columns(tile_)) {
-        tile_.unpacked_columns =
-            batch_.points_in_place<T>(input_of(kColumns), kColumns, kPoint,
-                                      points_of(index_, kColumns), work_.panels[tile_.panel]);
-      }
-      if (!tile_.unpacked_columns.data) {
-        pack_points(kColumns);
-        queue_what_follows();
-      }
-      return measure_pairs(tile_);
-    });
-    if (!marked) return;
+    if (!(tries_products(work_) ? measure_by_products() : measure_by_differences())) return;
     const bool needs_scaling = for_each_panel([&] {
       pack_points(kColumns);
       return find_scales(tile_);
@@ -83,17 +76,90 @@ class ForwardTask {
     });
   }
 
+  // Both return whether they left a mark, for scaling.
+  bool measure_by_differences() {
+    return for_each_panel([&] {
+      load_columns();
+      return measure_pairs(tile_);
+    });
+  }
+
+  bool measure_by_products() {
+    // Data far from the origin fails the guard in tile after tile. The differences can show that
+    // no pair would pass, and then they are all that is needed.
+    if (expects_none_to_pass_) {
+      bool singly = false;
+      const bool marked = for_each_panel([&] {
+        load_columns();
+        square_points();
+        if (tile_.panel == 0) singly = tile_.unpacked_columns.data;
+        return remeasure(Which::kAll, singly);
+      });
+      if (!marked && !any_may_pass(tile_, products_)) return false;
+    }
+    const Passed passed = for_each_panel([&] {
+      load_columns();
+      square_points();
+      return multiply_pairs(tile_, products_);
+    });
+    expects_none_to_pass_ = passed == Passed::kNone;
+    if (passed == Passed::kAll || worker_.should_stop()) return false;
+    const bool singly = tile_.unpacked_columns.data || are_marks_scattered(tile_);
+    return for_each_panel([&] { return remeasure(Which::kMarked, singly); });
+  }
+
+  // The two ways lay out the stack differently, so all of a tile's panels must take the same one.
+  bool remeasure(Which which, bool singly) {
+    if (singly) return remeasure_singly(tile_, which, columns_in_rows());
+    pack_points(kColumns);
+    return remeasure_vectors(tile_, which);
+  }
+
+  void load_columns() {
+    tile_.unpacked_columns = prefers_unpacked_columns(tile_) ? columns_in_place() : Points{};
+    if (tile_.unpacked_columns.data) return;
+    pack_points(kColumns);
+    queue_what_follows();
+  }
+
+  void square_points() {
+    for (int side : kSides) {
+      if (squared_[side] == index_.of[side]) continue;
+      add_squares(tile_, side, products_.squares[side]);
+      if (tile_.last_panel) squared_[side] = index_.of[side];
+    }
+  }
+
+  Points columns_in_place() const {
+    return batch_.points_in_place<T>(input_of(kColumns), kColumns, kPoint,
+                                     points_of(index_, kColumns), work_.panels[tile_.panel]);
+  }
+
+  Points columns_in_rows() {
+    const Points in_place = columns_in_place();
+    if (in_place.data) return in_place;
+    const Matrix<T> packed =
+        matrix(work_.columns_in_rows, pitch_for(lesser(work_.panels.count, work_.panels.size)));
+    const Packed wanted{index_.of[kColumns], tile_.panel};
+    if (packed_in_rows_.tile != wanted.tile || packed_in_rows_.panel != wanted.panel) {
+      batch_.load_points(launch_, kColumns, points_of(index_, kColumns), work_.panels[tile_.panel],
+                         Layout::kPointRows, packed);
+    }
+    packed_in_rows_ = wanted;
+    return dense_rows<const std::byte>(packed);
+  }
+
   // Returns what `body` did for the last panel. With no coordinates there is one, empty.
   template <class Body>
-  bool for_each_panel(const Body& body) {
+  auto for_each_panel(const Body& body) -> decltype(body()) {
     for (tile_.panel = 0;; ++tile_.panel) {
       const Range coordinates = work_.panels[tile_.panel];
       tile_.coordinates = coordinates.count;
       tile_.last_panel = coordinates.end() == work_.panels.count;
       pack_points(kRows);
-      const bool answer = body();
+      const auto answer = body();
       if (tile_.last_panel) return answer;
-      if (worker_.should_stop()) return false;
+      if (worker_.should_stop()) return {};
     }
   }
 
@@ -131,9 +197,14 @@ class ForwardTask {
   const Worker& worker_;
   const Batch batch_;
   const TaskTiles tiles_;
+  // Whether no pair passed the guard of products.h in the thread's last tile. It changes no result.
+  bool& expects_none_to_pass_;
   ForwardTile<T> tile_;
+  const Products<T> products_;
+  // The tiles whose squares are complete.
+  int64_t squared_[2] = {-1, -1};
   TileIndex index_{};
-  Packed packed_[2];
+  Packed packed_[2], packed_in_rows_;
   PrefetchQueue ahead_;
 };
 
@@ -141,10 +212,14 @@ template <class T>
 void run_forward(const ForwardWork& work, const Launch& launch) {
   const int64_t per_batch = tasks_per_unit(work);
   const FixedPower power = power_for(work, false);
+  const auto expectation = [&](int thread) -> bool& {
+    return *buffer_in<bool>(launch, work.expectations, thread);
+  };
+  for (int thread = 0; thread < work.threads; ++thread) expectation(thread) = false;
   parallel_for(work.threads, work.sides[kRows].batches.count() * per_batch, launch.interrupt,
                [&](int64_t task, const Worker& worker) {
                  ForwardTask<T>(work, launch, power, worker, task / per_batch,
-                                TaskTiles(work, task % per_batch))
+                                TaskTiles(work, task % per_batch), expectation(worker.index()))
                      .run();
                });
 }

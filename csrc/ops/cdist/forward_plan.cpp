@@ -14,7 +14,7 @@ constexpr int64_t kRepackedTileRows = 128;
 
 class ForwardPlan final : public PairPlan {
  public:
-  explicit ForwardPlan(const Problem& problem) : work_{problem, {}, {}, {}, {}} {
+  explicit ForwardPlan(const Problem& problem) : work_{problem, {}, {}, {}, {}, {}, {}, {}, {}} {
     auto& [rows, columns] = work_.sides;
     if (is_better_transposed()) std::swap(rows, columns);
     work_.panels.size = kPassLength;
@@ -39,11 +39,19 @@ class ForwardPlan final : public PairPlan {
     }
 
     const int64_t pitch = pitch_for(columns.tiles.size), pairs = rows.tiles.size * pitch;
-    work_.points[kRows] = reserve_per_thread(work_, rows.tiles.size * pitch_for(width));
+    work_.row_pitch = tries_products(work_) ? kProductRowPitch : pitch_for(width);
+    work_.points[kRows] = reserve_per_thread(work_, rows.tiles.size * work_.row_pitch);
     work_.points[kColumns] = reserve_per_thread(work_, width * pitch);
     work_.distances = reserve_per_thread(work_, pairs);
     work_.scales = reserve_per_thread(work_, pairs);
     work_.stack = reserve_per_thread(work_, pairs, pairwise_depth(work_.panels.pieces()));
+    work_.expectations = reserve_per_thread(work_, 1);
+    if (!tries_products(work_)) return;
+    work_.columns_in_rows = reserve_per_thread(work_, columns.tiles.size * pitch_for(width));
+    for (int side : kSides) {
+      work_.squares[side] = reserve_per_thread(work_, pitch_for(work_.sides[side].tiles.size),
+                                               1 + pairwise_depth(work_.panels.pieces()));
+    }
   }
 
  private:

@@ -3,8 +3,12 @@
 
 #include "ops/cdist/norms.h"
 #include "ops/cdist/tiles.h"
+#include "simd/pairwise.h"
 
 namespace gradkit::GRADKIT_ISA {
+
+// Stands in for a distance that has to be redone. No real one is negative.
+inline constexpr int kRedoMark = -1;
 
 template <class T>
 struct ForwardTile {
@@ -26,6 +30,18 @@ struct ForwardTile {
   int64_t level_values = 0;
   PrefetchQueue* ahead = nullptr;
 };
+
+// Joins a panel's value to the earlier panels', whose place in the tile's stack is `stack`.
+template <class Norm, class T>
+GRADKIT_INLINE Vec<T> join_panels(const ForwardTile<T>& tile, Vec<T> value, Vec<T>* stack) {
+  if constexpr (Norm::kIsSum) {
+    Vec<T> part[] = {value};
+    add_pairwise(part, tile.panel, tile.last_panel, stack, tile.level_values / kLanes<T>);
+    return part[0];
+  } else {
+    return *stack = tile.panel > 0 ? Norm::add(*stack, value, tile.powers) : value;
+  }
+}
 
 // Whether measure_pairs can take `unpacked_columns`, and is faster so. It then transposes them in
 // registers for each row, which beats packing while there are very few rows.

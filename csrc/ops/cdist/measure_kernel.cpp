@@ -1,85 +1,12 @@
 // Each lane holds one pair and adds its coordinates in the standard order, so no sum crosses lanes.
-#include "ops/cdist/forward_tile.h"
+#include "ops/cdist/columns.h"
 #include "simd/pairwise.h"
-#include "simd/shuffle.h"
 
 namespace gradkit::GRADKIT_ISA {
 namespace {
 
-// Stands in for a distance that has to be redone. No real one is negative.
-constexpr int kRedoMark = -1;
-// The columns that stay in L1 while the rows pass over them.
-constexpr int64_t kResidentBytes = 16 << 10;
 // More rows than this repay the packing of the columns.
 constexpr int64_t kMostUnpackedRows = 3;
-
-template <class T>
-constexpr int64_t kStrip = kStripVectors * kLanes<T>;
-
-// A source of columns gives kStep coordinates of each of `vectors` vectors of points at a time.
-template <class T, int vectors>
-class PackedColumns {
- public:
-  static constexpr int kVectors = vectors, kStep = 1;
-
-  PackedColumns(const ForwardTile<T>& tile, int64_t column)
-      : next_(tile.column_points.at(0, column)), pitch_(tile.column_points.pitch) {}
-
-  GRADKIT_INLINE void read_next(Vec<T> (&values)[kVectors][kStep]) {
-    unroll<kVectors>([&](auto v) GRADKIT_INLINE_LAMBDA { values[v][0] = as_vectors(next_)[v]; });
-    next_ += pitch_;
-  }
-
- private:
-  T* next_;
-  int64_t pitch_;
-};
-
-template <class T>
-class UnpackedColumns {
- public:
-  static constexpr int kVectors = kStripVectors, kStep = 16 / sizeof(T);
-
-  UnpackedColumns(const ForwardTile<T>& tile, int64_t column)
-      : next_(tile.unpacked_columns.row(column)),
-        stride_(tile.unpacked_columns.row_stride),
-        ahead_(reinterpret_cast<uintptr_t>(next_) +
-               greater<uint64_t>(kStrip<T> * static_cast<uint64_t>(stride_), kPrefetchBytes)) {}
-
-  GRADKIT_INLINE void read_next(Vec<T> (&values)[kVectors][kStep]) {
-    unroll<kVectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
-      unroll<kStep>([&](auto i) GRADKIT_INLINE_LAMBDA {
-        values[v][i] = bit_cast<Vec<T>>(
-            read_pieces<kVectorBytes, 16>(next_ + (v * kLanes<T> + i) * stride_, kStep * stride_));
-      });
-      transpose_groups(values[v]);
-    });
-    next_ += 16;
-    // As many bytes as were read, which keeps pace with points that lie end to end.
-    unroll<kStrip<T> * 16 / kLineBytes>([&](auto) GRADKIT_INLINE_LAMBDA {
-      prefetch_to_l2(reinterpret_cast<const void*>(ahead_));
-      ahead_ += kLineBytes;
-    });
-  }
-
- private:
-  static constexpr uint64_t kPrefetchBytes = 8192;
-
-  const std::byte* next_;
-  int64_t stride_;
-  uintptr_t ahead_;
-};
-
-template <class Norm, class T>
-GRADKIT_INLINE Vec<T> join_panels(const ForwardTile<T>& tile, Vec<T> value, Vec<T>* stack) {
-  if constexpr (Norm::kIsSum) {
-    Vec<T> part[] = {value};
-    add_pairwise(part, tile.panel, tile.last_panel, stack, tile.level_values / kLanes<T>);
-    return part[0];
-  } else {
-    return *stack = tile.panel > 0 ? Norm::add(*stack, value, tile.powers) : value;
-  }
-}
 
 // Folds the panel into `values`, for the pairs from (row, column). After the last panel they are
 // the totals.
@@ -176,8 +103,7 @@ bool measure_all(const ForwardTile<T>& tile) {
     }
   }
   const int64_t columns = round_up(tile.columns, kLanes<T>);
-  const int64_t resident =
-      round_up(kResidentBytes / kItemBytes<T> / greater<int64_t>(tile.coordinates, 1), kStrip<T>);
+  const int64_t resident = resident_columns(tile, kStrip<T>);
   tile.ahead->spread_over(ceil_div(columns, resident) * ceil_div(tile.rows, kTogether));
   for (int64_t column = 0; column < columns; column += resident) {
     marked |= measure_packed<Norm, kTogether>(tile, 0, column, lesser(columns, column + resident));

@@ -53,13 +53,14 @@ struct NormDefaults {
 struct RootedNorm : NormDefaults {
   static constexpr bool kMayLeaveRange = true;
 
-  // The lower limit leaves room for 2^32 terms to have underflowed unnoticed.
+  // It leaves room for 2^32 terms to have underflowed unnoticed.
+  template <class T>
+  static constexpr T kLowestSum =
+      Format<T>::kSmallestNormal * T(0x1p32) * T(uint64_t{2} << Format<T>::kFractionBits);
+
   template <class V>
   GRADKIT_INLINE static auto left_range(V sum) {
-    using T = LaneOf<V>;
-    constexpr T kLowest =
-        Format<T>::kSmallestNormal * T(0x1p32) * T(uint64_t{2} << Format<T>::kFractionBits);
-    return (sum < kLowest) | (sum > Format<T>::kLargest);
+    return (sum < kLowestSum<LaneOf<V>>) | (sum > Format<LaneOf<V>>::kLargest);
   }
   template <class V, class T>
   GRADKIT_INLINE static V finish(V sum, const Powers<T>& powers) {

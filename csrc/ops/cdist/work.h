@@ -92,11 +92,25 @@ GRADKIT_INLINE constexpr int64_t pitch_for(int64_t values) {
   return (ceil_div(values, kBlock) | 1) * kBlock;
 }
 
+// Whether the forward tries the form in products.h. A distance's bits follow from this, so the
+// numbers of points have no say. With fewer coordinates, the roots take most of the time.
+GRADKIT_INLINE bool tries_products(const Problem& problem) {
+  return problem.norm == Norm::kTwo && problem.panels.count >= 64;
+}
+
+// With a constant pitch, one register addresses all of a group's rows.
+inline constexpr int64_t kProductRowPitch = pitch_for(kPassLength);
+
 struct ForwardWork : Problem {
+  int64_t row_pitch;
   // The rows' points lie in rows, and the columns' points in columns.
   Buffer points[2];
   // Each of these holds a value for each pair of a tile; `stack` does so for each of its levels.
   Buffer distances, scales, stack;
+  // For products: a value for each point of a tile, and then a stack of them.
+  Buffer squares[2];
+  // Also for products: the columns' points laid out as the rows' are, and a thread's one flag.
+  Buffer columns_in_rows, expectations;
 };
 
 // The inputs of the backward operators.

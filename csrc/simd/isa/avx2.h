@@ -35,6 +35,13 @@ GRADKIT_INLINE bool any(M mask) {
   return _mm256_movemask_ps(bit_cast<__m256>(mask)) != 0;
 }
 
+GRADKIT_INLINE unsigned lanes_of(Mask<float> mask) {
+  return _mm256_movemask_ps(bit_cast<__m256>(mask));
+}
+GRADKIT_INLINE unsigned lanes_of(Mask<double> mask) {
+  return _mm256_movemask_pd(bit_cast<__m256d>(mask));
+}
+
 // The bits of 2.0f, negated as an integer, are the bits of -2.0f: one instruction does it all.
 GRADKIT_INLINE Vec<float> scaled_sign(Vec<float> x) {
   return bit_cast<Vec<float>>(

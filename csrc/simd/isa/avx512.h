@@ -37,6 +37,13 @@ GRADKIT_INLINE bool any(M mask) {
   return _mm512_test_epi32_mask(words, words) != 0;
 }
 
+GRADKIT_INLINE unsigned lanes_of(Mask<float> mask) {
+  return _mm512_movepi32_mask(bit_cast<__m512i>(mask));
+}
+GRADKIT_INLINE unsigned lanes_of(Mask<double> mask) {
+  return _mm512_movepi64_mask(bit_cast<__m512i>(mask));
+}
+
 // As a selection, it becomes a mask on the instruction that makes `x`.
 template <class V, class M>
 GRADKIT_INLINE V keep_if(M mask, V x) {

@@ -14,6 +14,7 @@ using portable::fma;
 using portable::from_float16;
 using portable::keep_if;
 using portable::kSignSize;
+using portable::lanes_of;
 using portable::look_up;
 using portable::max;
 using portable::min;

@@ -14,6 +14,7 @@ using portable::finish_streaming;
 // NEON's own minimum and maximum treat NaN and -0 otherwise than x86's do.
 using portable::keep_if;
 using portable::kSignSize;
+using portable::lanes_of;
 using portable::max;
 using portable::min;
 using portable::narrow_to_halves;

@@ -46,6 +46,14 @@ GRADKIT_INLINE bool any(M mask) {
   return found != 0;
 }
 
+// A bit for each lane, set where `mask` holds.
+template <class M>
+GRADKIT_INLINE unsigned lanes_of(M mask) {
+  unsigned lanes = 0;
+  for (unsigned i = 0; i < sizeof(M) / sizeof(mask[0]); ++i) lanes |= (mask[i] & 1u) << i;
+  return lanes;
+}
+
 // `x` where `mask` holds, and +0 elsewhere. The mask's lanes may be narrower than x's.
 template <class V, class M>
 GRADKIT_INLINE V keep_if(M mask, V x) {

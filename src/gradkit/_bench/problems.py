@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import numpy as np
+
 import gradkit
 from gradkit._bench.data import Array, normal, skewed_ends, spread, transposed
 from gradkit._frameworks.numpy import allocate_aligned
@@ -190,10 +192,18 @@ class Cdist(Problem):
     width: int
     p: float
     batch: tuple[int, ...] = field(default=(), kw_only=True)
+    # If any, the points lie in this many tight clusters, far from the origin and from each other.
+    clusters: int = field(default=0, kw_only=True)
+
+    def _points(self, seed: int, count: int) -> Array:
+        points = self._normal(seed, *self.batch, count, self.width)
+        if self.clusters:
+            centres = 10 * self._normal(3, self.clusters, self.width)
+            points += centres[np.random.default_rng(seed).integers(self.clusters, size=count)]
+        return points
 
     def _forward(self) -> Call:
-        x1 = self._normal(1, *self.batch, self.rows, self.width)
-        x2 = self._normal(2, *self.batch, self.columns, self.width)
+        x1, x2 = self._points(1, self.rows), self._points(2, self.columns)
         return Call("cdist", (x1, x2), (self.p,))
 
     def _backward(self) -> Call:

@@ -43,7 +43,7 @@ _ONE_OF_EACH = {
 }
 
 
-def _race(name: str, problem: Problem, target: float, share: float | None = None) -> Row:
+def _race(name: str, problem: Problem, target: float | None, share: float | None = None) -> Row:
     return Row(name, problem, target, processes=("recycling", "default"), least_share=share)
 
 
@@ -110,6 +110,11 @@ _CDIST = [
     _race("cdist, a million to one, p = 2", _MILLION_TO_ONE, 1),
     _race("cdist forward, p = 1", _forward(_as("bfloat16", _L1)), 1),
     _race("cdist forward, p = 1", _forward(_as("float64", _L1)), 1),
+    # Close pairs are measured twice, so these are the forward's worst data.
+    *(
+        _race(f"cdist forward, {name}, p = 2", _forward(replace(_L1, p=2, clusters=clusters)), None)
+        for name, clusters in {"far from the origin": 1, "2 clusters": 2, "10 clusters": 10}.items()
+    ),
     _race("cdist forward, one to a million, p = 2", _forward(_ONE_TO_MILLION), 1),
     _race("cdist forward, a million to one, p = 2", _forward(_MILLION_TO_ONE), 1),
 ]
