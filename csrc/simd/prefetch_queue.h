@@ -35,9 +35,9 @@ class PrefetchQueue {
       Region& region = queue_[regions_ - 1];
       const uintptr_t row_end = region.row + region.row_bytes;
       uintptr_t line = (region.row + region.done) / kLineBytes * kLineBytes;
-      for (; line < row_end && left > 0; line += kLineBytes, --left) {
-        prefetch_to_l2(reinterpret_cast<const void*>(line));
-      }
+      const uintptr_t end = lesser<uintptr_t>(row_end, line + left * kLineBytes), first = line;
+      for (; line < end; line += kLineBytes) prefetch_to_l2(reinterpret_cast<const void*>(line));
+      left -= (line - first) / kLineBytes;
       region.done = static_cast<int64_t>(line - region.row);
       if (line < row_end) return;
       region.row += region.stride;

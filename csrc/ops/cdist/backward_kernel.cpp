@@ -166,6 +166,7 @@ class BackwardTask : Unit<T> {
       values = batch.template points_in_place<T>(launch.inputs[work.sides[side].input], side,
                                                  kPoint, points, coordinates);
     }
+    if (side == kColumns) columns_in_place_ = values.data != nullptr;
     if (!values.data) {
       const Matrix<T> packed = this->tile_at(side, buffer(work.points[side]));
       batch.load_points(launch, side, points, coordinates, layout, packed);
@@ -223,6 +224,11 @@ class BackwardTask : Unit<T> {
 
   void queue_what_follows(TileIndex index) {
     ahead_.clear();
+    // A lone row's pairs are one plain stream, which the hardware fetches.
+    const bool is_lone_row = work.sides[kRows].tiles.size == 1 && columns_in_place_ &&
+                             !work.in_quads && !is_wanted(kColumns);
+    tile_.column_lookahead = is_lone_row ? tile_.columns * tile_.points[kColumns].row_stride : 0;
+    if (is_lone_row) return;
     const TileIndex next = tiles_.after(index);
     if (!tiles_.holds(next)) return;
     for (int side : kSides) {
@@ -267,6 +273,7 @@ class BackwardTask : Unit<T> {
   const TaskTiles& tiles_;
   bool reads_distances_ = true;
   bool needs_plain_differences_ = false;
+  bool columns_in_place_ = false;
   bool extremes_[2] = {};
   BackwardTile<T> tile_;
   PrefetchQueue ahead_;

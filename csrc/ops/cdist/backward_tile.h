@@ -30,6 +30,9 @@ struct BackwardTile {
   // In quads, whether a point is huge.
   bool has_extremes;
   PrefetchQueue* ahead;
+  // A lone wide row fetches the points this many bytes ahead of those it reads. It does so little
+  // with each that the queue's bursts would leave memory idle.
+  int64_t column_lookahead;
 };
 
 // Looks for values that are not finite, or so small that two can differ by a subnormal.

@@ -52,6 +52,7 @@ GRADKIT_INLINE void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t 
   const int64_t columns = tile.columns, column_stride = tile.points[kColumns].row_stride;
   const int64_t plane_pitch = tile.planes.pitch, plane_values = tile.plane_values,
                 sums_pitch = tile.column_sums.pitch;
+  const int64_t lookahead = tile.column_lookahead;
   const Order<T> order = tile.order;
   const T* planes = tile.planes.at(row);
   const std::byte* b = tile.points[kColumns].data + offset;
@@ -65,6 +66,8 @@ GRADKIT_INLINE void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t 
     tile.ahead->step();
     unroll<kCount>([&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] = V{}; });
     for (const int64_t end = lesser(columns, j + kRunLength); j < end; ++j, b += column_stride) {
+      if constexpr (rows == 1)
+        prefetch_to_l2(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(b) + lookahead));
       V point[vectors], column_sums[vectors], weights[rows][kPairPlanes] = {};
       unroll<vectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
         point[v] = read<V>(b + v * kVectorBytes);
