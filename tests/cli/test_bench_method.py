@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gradkit._bench import figures, jax_peers, limits, timing, torch_peers, worker
+from gradkit._bench import figures, jax_peers, limits, machine, timing, torch_peers, worker
 from gradkit._bench.checking import Checker, WrongResultError
 from gradkit._bench.problems import Cdist, Grouped, SwiGlu, Unfold
 from gradkit._bench.rows import Row, Settings, verdict
@@ -147,7 +147,24 @@ def test_every_method_gives_a_figure(method, monkeypatch):
     measure = worker.method_of(row)
     with using_threads(2):
         measured = measure(
-            replace(row, problem=row.problem.scaled(0.01)), Settings(1, ("eager",), 1)
+            replace(row, problem=row.problem.scaled(0.01)), Settings(1, ("eager",), 0.01)
         )
     assert math.isfinite(measured["value"])
     assert not measured.get("absent")
+
+
+@pytest.mark.parametrize(
+    ("cache", "memory", "expected"), [(0, 1000, 1), (2, 1000, 4), (2, 120, 3), (2, 1, 1)]
+)
+def test_the_smaller_of_two_calls_outgrows_the_cache_if_memory_allows(
+    cache, memory, expected, monkeypatch
+):
+    monkeypatch.setattr(machine, "largest_cache_bytes", lambda: cache << 20)
+    monkeypatch.setattr(machine, "memory_bytes", lambda: memory << 20)
+    problems = []
+    monkeypatch.setattr(
+        figures, "tenfold", lambda row, _: problems.append(row.problem) or {"detail": ""}
+    )
+    one_mebibyte = Grouped((256, 3, 256))
+    figures.tenfold_beyond_the_cache(Row("grouped", one_mebibyte), Settings(1, (), 1))
+    assert problems == [one_mebibyte.scaled(expected)]

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import gradkit
-from gradkit._bench import packages, timing
+from gradkit._bench import machine, packages, timing
 from gradkit._bench.checking import Checker
 from gradkit._bench.data import Array
 from gradkit._bench.problems import Call, Problem
@@ -56,7 +56,18 @@ def fresh_result(row: Row, settings: Settings) -> Measurement:
 
 def tenfold(row: Row, settings: Settings) -> Measurement:
     large, small = _with_out(row.problem.scaled(10)), _with_out(row.problem)
-    return _quotient({"tenfold": large, "as listed": small}, settings)
+    return _quotient({"tenfold": large, "once": small}, settings)
+
+
+def tenfold_beyond_the_cache(row: Row, settings: Settings) -> Measurement:
+    """The smaller call grows to twice the largest cache, as far as memory allows the larger."""
+    call, out = _checked(row.problem)
+    size = out.nbytes + sum(array.nbytes for array in call.arrays)
+    wanted = min(2 * machine.largest_cache_bytes(), machine.memory_bytes() / 4 / 10)
+    growth = max(1, settings.scale * wanted / size)
+    measured = tenfold(replace(row, problem=row.problem.scaled(growth)), settings)
+    measured["detail"] += f" for {size * growth / _MIB:.0f} MiB"
+    return measured
 
 
 def two_threads(row: Row, settings: Settings) -> Measurement:

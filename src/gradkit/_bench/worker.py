@@ -11,7 +11,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gradkit._bench import aclnn, figures, races
+from gradkit._bench import aclnn, figures, machine, races
 from gradkit._bench.rows import Measurement, Row, Settings, UnavailableError, summary
 
 Method: TypeAlias = Callable[[Row, Settings], Measurement]
@@ -21,8 +21,7 @@ _HEAP_BYTES = 3 << 30
 
 def _touch_heap(scale: float) -> None:
     """Fault in the pages that the recycling allocator will hand out."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    np.empty(min(int(_HEAP_BYTES * scale), memory // 4), np.uint8)[::4096] = 0
+    np.empty(min(int(_HEAP_BYTES * scale), machine.memory_bytes() // 4), np.uint8)[::4096] = 0
 
 
 def method_of(row: Row) -> Method:

@@ -173,14 +173,14 @@ _MEMORY = [
 
 _SCALING = [
     *(
-        Row(f"{name}, ten times the work", problem, at_most=12, method="tenfold")
+        Row(f"{name}, ten times the work", problem, at_most=12, method="tenfold_beyond_the_cache")
         for name, problem in {
             "grouped": _EXPERTS.scaled(0.75),
             "SwiGLU": _LARGE.scaled(0.5),
             "unfold": _AUDIO.scaled(2),
-            "cdist, p = 1": _L1,
         }.items()
     ),
+    Row("cdist, p = 1, ten times the work", _L1, at_most=12, method="tenfold"),
     *(
         Row(f"{name}, two threads", problem, 1.8, method="two_threads")
         for name, problem in {
