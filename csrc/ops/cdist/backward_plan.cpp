@@ -124,10 +124,10 @@ class BackwardPlan final : public PairPlan {
         split_tasks(work_, points(rows) >= points(columns) ? kRows : kColumns, units, tasks);
       }
     } else {
-      // Splitting the side whose gradient is wanted needs no partial sums.
+      // Splitting the side whose gradient is wanted needs no partial sums, so it goes further.
       const Side first = rows.output != kNotWanted ? kRows : kColumns;
       split_tasks(work_, first, units, wanted);
-      split_tasks(work_, Side(1 - first), units, wanted);
+      split_tasks(work_, Side(1 - first), units, ceil_div(wanted, 2));
     }
     work_.waves = {units, std::max<int64_t>(units, 1)};
     if (is_split(kRows) || is_split(kColumns)) {

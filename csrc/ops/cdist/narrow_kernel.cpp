@@ -108,8 +108,6 @@ template <class Term, class T>
   using V = Vec<T>;
   for (int v = 0; v < kBlockVectors<T>; ++v, column += kLanes<T>) {
     V weights[kPairPlanes] = {};
-    V lanes;
-    unroll<kLanes<T>>([&](auto i) GRADKIT_INLINE_LAMBDA { lanes[+i] = i; });
     const int64_t count = lesser<int64_t>(kLanes<T>, tile.columns - column);
     if (count > 0) {
       weights[kGradPlane] = load_first<T>(pass.grad + column * kItemBytes<T>, count);
@@ -117,7 +115,7 @@ template <class Term, class T>
     }
     Guarded<Term>::weigh(weights[kGradPlane], weights[kDistancePlane], tile.order, weights);
     for (int64_t m = 0, at = column; m < pass.coordinates; ++m, at += pass.pitch) {
-      const V d = keep_if(lanes < T(count), read<V>(pass.columns + at) - pass.point[m]);
+      const V d = keep_if(first_lanes<T>(count), read<V>(pass.columns + at) - pass.point[m]);
       const auto term = Guarded<Term>::factors(d, weights, tile.order);
       pass.lane_sums[m][v] = fma(term.a, term.b, pass.lane_sums[m][v]);
       if (!pass.column_sums) continue;

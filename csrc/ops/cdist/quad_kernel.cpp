@@ -10,6 +10,9 @@ constexpr int kPointsAtOnce = kRegisters > 16 ? 3 : 2;
 // Fewer do not repay the table.
 constexpr int64_t kLeastTabledPoints = 5;
 
+// By this quad of a run, the reads that start it are over and leave room for prefetches.
+constexpr int64_t kPrefetchingQuad = 2;
+
 // Stands in for a huge point, and for those that the last quad lacks.
 constexpr std::byte kOrigin[kQuadStripBytes] = {};
 
@@ -94,12 +97,12 @@ class SideSums {
         a[i] = read<V>(values + i / vectors * stride + i % vectors * kVectorBytes);
         sums[i] = V{};
       });
-      if constexpr (tabled) tile_.ahead->step();
       for (int64_t quad = 0; quad < quads; ++quad) {
         const auto field = [&](int i, int index) GRADKIT_INLINE_LAMBDA {
           return fields + quad * Steps::kQuad + i * Steps::kPoint + index * Steps::kField;
         };
         if constexpr (tabled) {
+          if (quad == kPrefetchingQuad) tile_.ahead->step();
           add_quad<together, vectors>(table_[quad], field, a, sums);
         } else {
           tile_.ahead->step();

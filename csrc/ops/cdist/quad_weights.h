@@ -22,6 +22,8 @@ class QuadWeights {
   using V = Vec<T>;
   // The rows between two looks for a rare pair. A look waits for the divisions before it.
   static constexpr int64_t kRowsAtOnce = 4 * kQuad;
+  // A row is too short for the hardware to bring it from L2 in time.
+  static constexpr int64_t kRowsAhead = 2;
 
  public:
   // `fields` is each side's scratch. The columns' is null if their sums are not wanted.
@@ -121,6 +123,10 @@ class QuadWeights {
     for (; first + kQuad * kLanes<T> <= columns; first += kQuad * kLanes<T>) {
       unroll<kQuad>([&](auto i) GRADKIT_INLINE_LAMBDA {
         const int64_t column = first + i * kLanes<T>, offset = column * kItemBytes<T>;
+        if constexpr (i * kVectorBytes % kLineBytes == 0) {
+          prefetch(grad + offset + kRowsAhead * tile_.grad.row_stride);
+          prefetch(distances + offset + kRowsAhead * tile_.distances.row_stride);
+        }
         weights[i] = weigh(column, load<T>(grad + offset), load<T>(distances + offset));
       });
       join_columns(row, first, weights);
