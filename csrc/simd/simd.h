@@ -38,6 +38,11 @@ GRADKIT_INLINE Mask<T> first_lanes(int64_t count) {
   return lanes < T(count);
 }
 
+// An address to prefetch, which may lie outside the tensor.
+GRADKIT_INLINE const void* ahead_of(const void* address, int64_t bytes) {
+  return reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(address) + bytes);
+}
+
 GRADKIT_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
 // L2 can wait for more lines at once than L1, so this reads a long way ahead faster.
 GRADKIT_INLINE void prefetch_to_l2(const void* address) { __builtin_prefetch(address, 0, 2); }

@@ -45,6 +45,21 @@ def check_calls_against_peak():
         assert peak_bytes() - before < 16 * MIB, f"{name}: {peak_bytes() - before} bytes"
 
 
+def check_many_points_against_a_few():
+    x1, out = np.ones((60_000, 64), np.float32), np.ones((60_000, 64), np.float32)
+    pairs = np.ones((60_000, 130), np.float32)
+    gradkit.set_num_threads(1)
+    before = peak_bytes()
+    for p in (1, 2):
+        for count in (32, 33, 128, 130):
+            few = pairs[:, :count]
+            gradkit.cdist_backward(few, x1, x1[:count], few, p, out=out)
+            gradkit.cdist(x1, x1[:count], p, out=few)
+            few[...] = 1
+            assert peak_bytes() - before < 4 * MIB, f"p = {p}, {count} points"
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
-def test_scratch_is_a_few_mebibytes_a_thread():
-    run_isolated(check_calls_against_peak)
+@pytest.mark.parametrize("check", [check_calls_against_peak, check_many_points_against_a_few])
+def test_scratch_is_a_few_mebibytes_a_thread(check):
+    run_isolated(check)

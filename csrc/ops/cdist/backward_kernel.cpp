@@ -129,7 +129,8 @@ class BackwardTask : Unit<T> {
   }
 
   Vec<T>* stack_of(int side, TileIndex index) const {
-    const int64_t open_tile = side == kRows ? index.of[kRows] - tiles_.of[kRows].first : 0;
+    const int64_t open_tile =
+        work.open_tiles(side) > 1 ? index.of[kRows] - tiles_.of[kRows].first : 0;
     return as_vectors(buffer(work.stacks[side])) +
            open_tile * work.stack_levels(side) * this->tile_vectors(side);
   }
@@ -172,15 +173,16 @@ class BackwardTask : Unit<T> {
       batch.load_points(launch, side, points, coordinates, layout, packed);
       values = dense_rows<const std::byte>(packed);
     }
-    extremes_[side] = layout == Layout::kPointRows
-                          ? has_extremes(values, points.count, coordinates.count)
-                          : has_extremes(values, coordinates.count, points.count);
-    tile_.has_extremes = extremes_[kRows] || extremes_[kColumns];
-  }
-
-  bool has_extremes(DenseRows<const std::byte> values, int64_t rows, int64_t columns) const {
-    if (work.in_quads) return any_above(values, rows, columns, kLargestInQuad<T>);
-    return needs_plain_differences_ && any_extreme<T>(values, rows, columns);
+    if (work.in_quads) {
+      unusual_[side] = any_above(values, points.count, coordinates.count, kLargestInQuad<T>);
+      tile_.has_huge_points = unusual_[kRows] || unusual_[kColumns];
+      return;
+    }
+    unusual_[side] =
+        needs_plain_differences_ &&
+        (layout == Layout::kPointRows ? any_extreme<T>(values, points.count, coordinates.count)
+                                      : any_extreme<T>(values, coordinates.count, points.count));
+    tile_.has_extremes = unusual_[kRows] || unusual_[kColumns];
   }
 
   Matrix<T> pair_plane(int plane) const {
@@ -274,8 +276,9 @@ class BackwardTask : Unit<T> {
   bool reads_distances_ = true;
   bool needs_plain_differences_ = false;
   bool columns_in_place_ = false;
-  bool extremes_[2] = {};
-  BackwardTile<T> tile_;
+  // Whether a side's present points are extreme, or for quads huge.
+  bool unusual_[2] = {};
+  BackwardTile<T> tile_{};
   PrefetchQueue ahead_;
 };
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "core/summation.h"
 #include "ops/cdist/plan.h"
@@ -77,12 +78,11 @@ class BackwardPlan final : public PairPlan {
            columns.axis(0).strides[kDistance] == item_size(compute_dtype(work_.dtype));
   }
 
-  void choose_tiles() {
-    auto& [rows, columns] = work_.sides;
-    const int64_t coordinates = std::max<int64_t>(work_.panels.count, 1);
-    const int64_t width =
-        round_up(ceil_div(coordinates, ceil_div(coordinates, kPanelCoordinates)), kBlock);
-    work_.panels.size = width;
+  // Its rows and its columns.
+  std::pair<int64_t, int64_t> largest_tile() const {
+    if (work_.in_quads) return {kQuadTilePoints, kQuadTilePoints};
+    const auto& [rows, columns] = work_.sides;
+    const int64_t width = work_.panels.size;
     const int64_t item = item_size(compute_dtype(work_.dtype));
     // A tile's rows are one run of the columns' sums. Its columns may be any power of two of runs.
     int64_t tile_columns = (streams_pairs() ? kNarrowTileRuns : 1) * kNarrowRunColumns;
@@ -93,11 +93,20 @@ class BackwardPlan final : public PairPlan {
           std::clamp(power_of_two_from(budget / column_bytes + 1) / 2, kRunLength, kPassLength);
     }
     // A few columns are too little work for a run of rows to repay the setting up of a tile.
-    int64_t tile_rows =
+    const int64_t tile_rows =
         both_ || work_.narrow || columns.points.count() >= kBlock
             ? kRunLength
             : std::min(power_of_two_from(kStreamedTileBytes / item / width), kMaxTileRows);
-    if (work_.in_quads) tile_rows = tile_columns = kQuadTilePoints;
+    return {tile_rows, tile_columns};
+  }
+
+  void choose_tiles() {
+    auto& [rows, columns] = work_.sides;
+    const int64_t coordinates = std::max<int64_t>(work_.panels.count, 1);
+    const int64_t width =
+        round_up(ceil_div(coordinates, ceil_div(coordinates, kPanelCoordinates)), kBlock);
+    work_.panels.size = width;
+    const auto [tile_rows, tile_columns] = largest_tile();
     cut_into_tiles(rows, std::clamp<int64_t>(rows.points.count(), 1, tile_rows));
     cut_into_tiles(columns, std::clamp<int64_t>(columns.points.count(), 1, tile_columns));
     work_.tile_values[kRows] = rows.tiles.size * pitch_for(width);
@@ -150,16 +159,11 @@ class BackwardPlan final : public PairPlan {
       work_.points[side] = reserve_per_thread(work_, values);
       if (set.output == kNotWanted) continue;
       work_.sums[side] = reserve_per_thread(work_, values);
-      // Rows are the inner loop, so all of a task's tiles of rows are under way at once.
-      const int64_t open_tiles = side == kRows ? set.tasks.size : 1;
-      work_.stacks[side] = reserve_per_thread(work_, values, open_tiles * work_.stack_levels(side));
+      work_.stacks[side] =
+          reserve_per_thread(work_, values, work_.open_tiles(side) * work_.stack_levels(side));
       if (work_.in_quads) {
-        const int64_t quads = ceil_div(other.tiles.size, kQuad);
         work_.quad_fields[side] =
-            reserve_per_thread(work_,
-                               side == kRows ? set.tiles.size * round_up(quads, kBlock)
-                                             : pitch_for(kQuadTilePoints) * quads,
-                               kQuadFields);
+            reserve_per_thread(work_, quad_field_values(side, set.tiles.size, other.tiles.size));
       }
       if (is_split(side) && work_.waves.count > 0) {
         work_.partial_sums[side].offset =

@@ -1,7 +1,9 @@
-// One tile of the backward, as the driver hands it to the wide or the narrow arithmetic.
+// One tile of the backward, as the driver hands it to the wide, the narrow or the quads'
+// arithmetic.
 //
-// Both take a term at the difference column - row, which the machine code can read straight from
-// memory. That is the columns' way round, so the rows' sums are negated when they are stored.
+// The first two take a term at the difference column - row, which the machine code can read
+// straight from memory. That is the columns' way round, so the rows' sums are negated when they are
+// stored.
 #pragma once
 
 #include "ops/cdist/terms.h"
@@ -17,6 +19,7 @@ struct BackwardTile {
   // Whole vectors, zero-padded. The columns' points lie in rows if wide and in columns if narrow.
   DenseRows<const std::byte> points[2];
   // Laid out like the points, and null if not wanted. The rows' are set, and the columns' added to.
+  // Quads set both, through their QuadSide.
   DenseRows<std::byte> row_sums;
   // Whether those are whole lines, to be written past the cache.
   bool streams_row_sums;
@@ -27,8 +30,9 @@ struct BackwardTile {
   Matrix<T> planes;
   int64_t plane_values;
   // Whether a difference may be NaN or subnormal. Known only for terms that need plain differences.
-  // In quads, whether a point is huge.
   bool has_extremes;
+  // As quad_weights.h defines them. Known only for quads.
+  bool has_huge_points;
   PrefetchQueue* ahead;
   // A lone wide row fetches the points this many bytes ahead of those it reads. It does so little
   // with each that the queue's bursts would leave memory idle.

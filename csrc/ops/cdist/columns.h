@@ -1,17 +1,10 @@
-// How the forward reads a tile's columns, with a point in each lane.
+// How the forward walks over a tile and reads its columns, with a point in each lane.
 #pragma once
 
 #include "ops/cdist/forward_tile.h"
 #include "simd/shuffle.h"
 
 namespace gradkit::GRADKIT_ISA {
-
-// How many columns stay in L1 while the rows pass over them, in whole strips.
-template <class T>
-int64_t resident_columns(const ForwardTile<T>& tile, int64_t strip) {
-  constexpr int64_t kResidentBytes = 16 << 10;
-  return round_up(kResidentBytes / kItemBytes<T> / greater<int64_t>(tile.coordinates, 1), strip);
-}
 
 template <class T>
 inline constexpr int64_t kStrip = kStripVectors * kLanes<T>;
@@ -69,5 +62,34 @@ class UnpackedColumns {
   int64_t stride_;
   uintptr_t ahead_;
 };
+
+// The rows from `row` on, in groups of `rows` and then of smaller(rows), for for_each_group.
+template <int rows, int vectors, auto smaller, class T, class Body>
+GRADKIT_INLINE void for_groups_from(const ForwardTile<T>& tile, int64_t row, int64_t column,
+                                    int64_t end, const Body& body) {
+  const int64_t strips_end = end - end % (vectors * kLanes<T>);
+  for (; row + rows <= tile.rows; row += rows) {
+    tile.ahead->step();
+    body(Constant<rows>{}, Constant<vectors>{}, row, column, strips_end);
+    if (strips_end < end) body(Constant<rows>{}, Constant<1>{}, row, strips_end, end);
+  }
+  if constexpr (rows > 1)
+    for_groups_from<smaller(rows), vectors, smaller>(tile, row, column, end, body);
+}
+
+// Covers a tile of packed columns with calls of body(rows, vectors, row, column, end). Each is for
+// a group of rows, and for the strips of `vectors` vectors from `column` to `end`.
+template <int rows, int vectors, auto smaller = fewer_rows, class T, class Body>
+GRADKIT_INLINE void for_each_group(const ForwardTile<T>& tile, const Body& body) {
+  // The columns that stay in L1 while the rows pass over them.
+  constexpr int64_t kResidentBytes = 16 << 10;
+  const int64_t columns = round_up(tile.columns, kLanes<T>);
+  const int64_t resident = round_up(
+      kResidentBytes / kItemBytes<T> / greater<int64_t>(tile.coordinates, 1), vectors * kLanes<T>);
+  tile.ahead->spread_over(ceil_div(columns, resident) * ceil_div(tile.rows, rows));
+  for (int64_t column = 0; column < columns; column += resident)
+    for_groups_from<rows, vectors, smaller>(tile, 0, column, lesser(columns, column + resident),
+                                            body);
+}
 
 }  // namespace gradkit::GRADKIT_ISA

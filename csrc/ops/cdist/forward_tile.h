@@ -43,6 +43,17 @@ GRADKIT_INLINE Vec<T> join_panels(const ForwardTile<T>& tile, Vec<T> value, Vec<
   }
 }
 
+// The same for `vectors` vectors of pairs in each of a group's rows.
+template <class Norm, int vectors, class T, int count>
+GRADKIT_INLINE void join_group_panels(const ForwardTile<T>& tile, int64_t row, int64_t column,
+                                      Vec<T> (&values)[count]) {
+  if (tile.panel == 0 && tile.last_panel) return;
+  unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA {
+    values[i] = join_panels<Norm>(
+        tile, values[i], as_vectors(tile.stack.at(row + i / vectors, column)) + i % vectors);
+  });
+}
+
 // Whether measure_pairs can take `unpacked_columns`, and is faster so. It then transposes them in
 // registers for each row, which beats packing while there are very few rows.
 template <class T>

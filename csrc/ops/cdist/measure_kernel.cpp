@@ -44,11 +44,7 @@ GRADKIT_INLINE void fold(const ForwardTile<T>& tile, int64_t row, int64_t column
     add_pairwise(values, run, m == width, runs);
     if (m == width) break;
   }
-  if (tile.panel == 0 && tile.last_panel) return;
-  unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA {
-    values[i] = join_panels<Norm>(
-        tile, values[i], as_vectors(tile.stack.at(row + i / kVectors, column)) + i % kVectors);
-  });
+  join_group_panels<Norm, kVectors>(tile, row, column, values);
 }
 
 // The pairs of `rows` rows and a whole number of strips. Returns whether it marked any.
@@ -76,21 +72,6 @@ template <class Norm, int rows, class Columns, class T>
   return any(marked);
 }
 
-// The rows from `row` on, in groups of `rows` and then in smaller ones.
-template <class Norm, int rows, class T>
-bool measure_packed(const ForwardTile<T>& tile, int64_t row, int64_t column, int64_t end) {
-  const int64_t strips_end = end / kStrip<T> * kStrip<T>;
-  bool marked = false;
-  for (; row + rows <= tile.rows; row += rows) {
-    tile.ahead->step();
-    marked |= measure<Norm, rows, PackedColumns<T, kStripVectors>>(tile, row, column, strips_end);
-    if (strips_end < end)
-      marked |= measure<Norm, rows, PackedColumns<T, 1>>(tile, row, strips_end, end);
-  }
-  if constexpr (rows > 1) marked |= measure_packed<Norm, fewer_rows(rows)>(tile, row, column, end);
-  return marked;
-}
-
 template <class Norm, class T>
 bool measure_all(const ForwardTile<T>& tile) {
   constexpr int kTogether = Norm::kRowsAtOnce;
@@ -102,12 +83,10 @@ bool measure_all(const ForwardTile<T>& tile) {
       return marked;
     }
   }
-  const int64_t columns = round_up(tile.columns, kLanes<T>);
-  const int64_t resident = resident_columns(tile, kStrip<T>);
-  tile.ahead->spread_over(ceil_div(columns, resident) * ceil_div(tile.rows, kTogether));
-  for (int64_t column = 0; column < columns; column += resident) {
-    marked |= measure_packed<Norm, kTogether>(tile, 0, column, lesser(columns, column + resident));
-  }
+  for_each_group<kTogether, kStripVectors>(
+      tile, [&](auto rows, auto vectors, int64_t row, int64_t column, int64_t end) {
+        marked |= measure<Norm, rows, PackedColumns<T, vectors>>(tile, row, column, end);
+      });
   return marked;
 }
 

@@ -8,6 +8,7 @@ namespace {
 // With one operation a term, a broadcast has to serve two vectors or loads set the pace.
 constexpr int kProductVectors = 2;
 constexpr int kProductRows = kRegisters > 16 ? 8 : 6;
+constexpr int power_of_two_below(int rows) { return static_cast<int>(power_of_two_from(rows)) / 2; }
 
 // Of a vector of points from `first` on. Lanes past the last point repeat it.
 template <class T>
@@ -41,28 +42,15 @@ class Multiplier {
       for (int64_t row = 0; row < tile_.rows; ++row)
         multiply<1, UnpackedColumns<T>>(row, 0, tile_.columns);
     } else {
-      const int64_t columns = round_up(tile_.columns, kLanes<T>);
-      const int64_t resident = resident_columns(tile_, kProductVectors * kLanes<T>);
-      tile_.ahead->spread_over(ceil_div(columns, resident) * ceil_div(tile_.rows, kProductRows));
-      for (int64_t column = 0; column < columns; column += resident)
-        multiply_packed<kProductRows>(0, column, lesser(columns, column + resident));
+      for_each_group<kProductRows, kProductVectors, power_of_two_below>(
+          tile_, [&](auto rows, auto vectors, int64_t row, int64_t column, int64_t end) {
+            multiply<rows, PackedColumns<T, vectors>>(row, column, end);
+          });
     }
     return !any(lowest_ < 0) ? Passed::kAll : any(highest_ > 0) ? Passed::kSome : Passed::kNone;
   }
 
  private:
-  // The rows from `row` on, in groups of `rows` and then in smaller ones.
-  template <int rows>
-  void multiply_packed(int64_t row, int64_t column, int64_t end) {
-    const int64_t strips_end = end - end % (kProductVectors * kLanes<T>);
-    for (; row + rows <= tile_.rows; row += rows) {
-      tile_.ahead->step();
-      multiply<rows, PackedColumns<T, kProductVectors>>(row, column, strips_end);
-      if (strips_end < end) multiply<rows, PackedColumns<T, 1>>(row, strips_end, end);
-    }
-    if constexpr (rows > 1) multiply_packed<power_of_two_from(rows) / 2>(row, column, end);
-  }
-
   template <int rows, class Columns>
   [[gnu::noinline]] void multiply(int64_t row, int64_t column, int64_t end) {
     constexpr int kVectors = Columns::kVectors, kStep = Columns::kStep;
@@ -79,7 +67,8 @@ class Multiplier {
           });
         });
       });
-      if (join_panels_of<kVectors>(tile_, row, column, sums)) store<kVectors>(row, column, sums);
+      join_group_panels<TwoNorm, kVectors>(tile_, row, column, sums);
+      if (tile_.last_panel) store<kVectors>(row, column, sums);
     }
   }
 

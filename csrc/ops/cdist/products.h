@@ -30,13 +30,16 @@ template <class T>
 class ProductGuard {
  public:
   explicit ProductGuard(int64_t coordinates) {
-    const auto depth = [&](int64_t part) {
-      return pairwise_depth(power_of_two_from(ceil_div(coordinates, part)));
+    const auto tree_height = [](int64_t parts) {
+      return __builtin_ctzll(power_of_two_from(parts));
     };
     // Both count in roundoffs of the squares, which bound the magnitudes of the terms of 2 a·b.
-    const int64_t product_error = kProductRunLength + depth(kProductRunLength);
+    const int64_t product_error =
+        kProductRunLength + tree_height(ceil_div(coordinates, kProductRunLength));
+    // A stripe, the stripes, the panels, and adding the two squares.
     const int64_t squares_error = ceil_div(lesser(coordinates, kPassLength), kBlock) +
-                                  pairwise_depth(kBlock) + depth(kPassLength) + 1;
+                                  tree_height(kBlock) +
+                                  tree_height(ceil_div(coordinates, kPassLength)) + 1;
     least_share_ = T(product_error + squares_error) / kAllowedRoundoffs;
   }
 
@@ -63,19 +66,6 @@ class ProductGuard {
 template <class V>
 GRADKIT_INLINE V root_or_mark(V sums) {
   return TwoNorm::left_range(sums) ? splat<LaneOf<V>>(kRedoMark) : sqrt(sums);
-}
-
-// Joins a panel's sums to the earlier panels', for `vectors` vectors of pairs in each of a few
-// rows. Returns whether they are the totals.
-template <int vectors, class T, int count>
-GRADKIT_INLINE bool join_panels_of(const ForwardTile<T>& tile, int64_t row, int64_t column,
-                                   Vec<T> (&sums)[count]) {
-  if (tile.panel == 0 && tile.last_panel) return true;
-  unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA {
-    sums[i] = join_panels<TwoNorm>(
-        tile, sums[i], as_vectors(tile.stack.at(row + i / vectors, column)) + i % vectors);
-  });
-  return tile.last_panel;
 }
 
 template <class T>

@@ -5,6 +5,7 @@ namespace gradkit::GRADKIT_ISA {
 namespace {
 
 constexpr int64_t kRunQuads = kRunLength / kQuad;
+static_assert(kBlock % kRunQuads == 0, "a run's fields lie in one block");
 // Their sums and coordinates take three quarters of 32 registers. Of 16, their sums take half.
 constexpr int kPointsAtOnce = kRegisters > 16 ? 3 : 2;
 // Fewer do not repay the table.

@@ -1,5 +1,7 @@
-// Weighing a tile's pairs for quads.h. A pair is rare if its weight is too large or not normal, or
-// if one of its points is huge. It then weighs 0 in its quad, and is added by itself.
+// Weighing a tile's pairs for quads.h. A point is huge if one of the panel's coordinates is NaN or
+// above kLargestInQuad. A pair with a distance other than 0 is rare if it has a huge point, or if
+// its weight is above that limit, NaN or has underflowed. It then weighs 0 in its quad, and is
+// added by itself.
 #pragma once
 
 #include "ops/cdist/backward_tile.h"
@@ -8,11 +10,10 @@
 
 namespace gradkit::GRADKIT_ISA {
 
-// The values from one field, point or quad of a side to the next. Vectors run along the columns, so
-// they hold one row's quads, or one quad for many columns.
+// The values from one field, point or quad of a side to the next.
 template <int side>
 struct QuadSteps {
-  static constexpr int64_t kField = side == kRows ? kBlock : pitch_for(kQuadTilePoints);
+  static constexpr int64_t kField = quad_field_step(side);
   static constexpr int64_t kPoint = side == kRows ? kQuadFields * kField : 1;
   static constexpr int64_t kQuad = side == kRows ? 1 : kQuadFields * kField;
 };
@@ -30,7 +31,7 @@ class QuadWeights {
   QuadWeights(const BackwardTile<T>& tile, T* row_fields, T* column_fields)
       : tile_(tile), fields_{row_fields, column_fields} {
     for (int side : kSides) {
-      for (int64_t point = 0; tile.has_extremes && point < points_on(side); ++point) {
+      for (int64_t point = 0; tile.has_huge_points && point < points_on(side); ++point) {
         is_huge_[side][point] = needs_care_[side][point] =
             any_above<T>({tile.points[side].row(point), 0}, 1, tile.coordinates, kLargestInQuad<T>);
       }
@@ -60,7 +61,7 @@ class QuadWeights {
   void weigh_tile() {
     for (int64_t row = 0; row < tile_.rows; row += kRowsAtOnce) {
       const int64_t end = lesser(row + kRowsAtOnce, tile_.rows);
-      if (!tile_.has_extremes && !weigh_rows<both, false>(row, end)) continue;
+      if (!tile_.has_huge_points && !weigh_rows<both, false>(row, end)) continue;
       weigh_rows<both, true>(row, end);
       for (int64_t marked = row; marked < end; ++marked) note_rare_pairs(marked);
     }
@@ -85,13 +86,13 @@ class QuadWeights {
         if (rare[lane]) needs_care_[kRows][row] = needs_care_[kColumns][column + lane] = true;
       }
     }
-    any_needs_care_ |= needs_care_[kRows][row] || tile_.has_extremes;
+    any_needs_care_ |= needs_care_[kRows][row] || tile_.has_huge_points;
   }
 
   // The largest weights of a vector of pairs. None passes for a huge point.
   V largest_weights(int64_t row, int64_t column) const {
     V largest = splat(kLargestInQuad<T>);
-    for (int lane = 0; tile_.has_extremes && lane < kLanes<T>; ++lane) {
+    for (int lane = 0; tile_.has_huge_points && lane < kLanes<T>; ++lane) {
       if (is_huge_[kRows][row] || is_huge_[kColumns][column + lane]) largest[lane] = -1;
     }
     return largest;
@@ -124,8 +125,8 @@ class QuadWeights {
       unroll<kQuad>([&](auto i) GRADKIT_INLINE_LAMBDA {
         const int64_t column = first + i * kLanes<T>, offset = column * kItemBytes<T>;
         if constexpr (i * kVectorBytes % kLineBytes == 0) {
-          prefetch(grad + offset + kRowsAhead * tile_.grad.row_stride);
-          prefetch(distances + offset + kRowsAhead * tile_.distances.row_stride);
+          prefetch(ahead_of(grad + offset, kRowsAhead * tile_.grad.row_stride));
+          prefetch(ahead_of(distances + offset, kRowsAhead * tile_.distances.row_stride));
         }
         weights[i] = weigh(column, load<T>(grad + offset), load<T>(distances + offset));
       });

@@ -34,6 +34,7 @@ static_assert(kChoices + 1 == kQuadFields);
 struct QuadChoices {
   uint16_t anchor, bridge;
 };
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "they are written as one word");
 
 template <class T>
 struct JoinedWeights {

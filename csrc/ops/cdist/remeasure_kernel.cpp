@@ -47,27 +47,14 @@ template <int rows, int vectors, class T>
           },
           [&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] = fma(d[i], d[i], sums[i]); });
     });
-    if (!join_panels_of<vectors>(tile, row, column, sums)) continue;
+    join_group_panels<TwoNorm, vectors>(tile, row, column, sums);
+    if (!tile.last_panel) continue;
     unroll<kCount>([&](auto i) GRADKIT_INLINE_LAMBDA {
       const V kept = old(i), distances = kept < 0 ? root_or_mark(sums[i]) : kept;
       write(result(i), distances);
       left |= distances < 0;
     });
   }
-  return left;
-}
-
-// The rows from `row` on, in groups of `rows` and then in smaller ones.
-template <int rows, class T>
-Mask<T> remeasure_rows(const ForwardTile<T>& tile, Which which, int64_t row, int64_t column,
-                       int64_t end) {
-  const int64_t strips_end = end / kStrip<T> * kStrip<T>;
-  Mask<T> left{};
-  for (; row + rows <= tile.rows; row += rows) {
-    left |= remeasure_group<rows, kStripVectors>(tile, which, row, column, strips_end);
-    if (strips_end < end) left |= remeasure_group<rows, 1>(tile, which, row, strips_end, end);
-  }
-  if constexpr (rows > 1) left |= remeasure_rows<fewer_rows(rows)>(tile, which, row, column, end);
   return left;
 }
 
@@ -120,11 +107,11 @@ class SinglePairs {
 
 template <class T>
 bool remeasure_vectors(const ForwardTile<T>& tile, Which which) {
-  const int64_t resident = resident_columns(tile, kStrip<T>),
-                columns = round_up(tile.columns, kLanes<T>);
   Mask<T> left{};
-  for (int64_t column = 0; column < columns; column += resident)
-    left |= remeasure_rows<kCheapRows>(tile, which, 0, column, lesser(columns, column + resident));
+  for_each_group<kCheapRows, kStripVectors>(
+      tile, [&](auto rows, auto vectors, int64_t row, int64_t column, int64_t end) {
+        left |= remeasure_group<rows, vectors>(tile, which, row, column, end);
+      });
   return any(left);
 }
 
@@ -146,6 +133,7 @@ bool remeasure_singly(const ForwardTile<T>& tile, Which which,
                       DenseRows<const std::byte> column_points) {
   // Four vectors at a time leave fewer loops whose length cannot be predicted.
   constexpr int64_t kColumnsAtOnce = 4 * kLanes<T>;
+  static_assert(kColumnsAtOnce <= 64);
   const auto row_points = dense_rows<const std::byte>(tile.row_points);
   SinglePairs<T> pairs(tile);
   for (int64_t first = 0; first < tile.columns; first += kColumnsAtOnce) {

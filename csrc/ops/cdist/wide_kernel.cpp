@@ -66,8 +66,7 @@ GRADKIT_INLINE void add_strip(const BackwardTile<T>& tile, int64_t row, int64_t 
     tile.ahead->step();
     unroll<kCount>([&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] = V{}; });
     for (const int64_t end = lesser(columns, j + kRunLength); j < end; ++j, b += column_stride) {
-      if constexpr (rows == 1)
-        prefetch_to_l2(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(b) + lookahead));
+      if constexpr (rows == 1) prefetch_to_l2(ahead_of(b, lookahead));
       V point[vectors], column_sums[vectors], weights[rows][kPairPlanes] = {};
       unroll<vectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
         point[v] = read<V>(b + v * kVectorBytes);

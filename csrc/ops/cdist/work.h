@@ -145,7 +145,20 @@ inline constexpr int kQuad = 4;
 inline constexpr int kQuadFields = 5;
 // The most points on each side of such a tile. They repay a table of the other side's differences,
 // and the tile's buffers still fit the L2 cache.
-inline constexpr int64_t kQuadTilePoints = 128;
+inline constexpr int64_t kQuadTilePoints = 4 * kRunLength;
+
+// The values from one of a side's quad fields to the next. Vectors run along the columns, so they
+// hold a block of one row's quads, or one quad for all the columns.
+GRADKIT_INLINE constexpr int64_t quad_field_step(int side) {
+  return side == kRows ? kBlock : pitch_for(kQuadTilePoints);
+}
+
+// The fields of a side's `points`, for the `others` of the other side.
+GRADKIT_INLINE constexpr int64_t quad_field_values(int side, int64_t points, int64_t others) {
+  const int64_t quads = ceil_div(others, kQuad);
+  return (side == kRows ? points * ceil_div(quads, kBlock) : quads) * kQuadFields *
+         quad_field_step(side);
+}
 
 struct BackwardWork : Problem {
   bool narrow;
@@ -161,6 +174,11 @@ struct BackwardWork : Problem {
   Buffer points[2], sums[2], stacks[2], planes, quad_fields[2];
   // For a side whose sums are split over tasks: [unit of the wave][task of the other side][tile].
   Buffer partial_sums[2];
+
+  // The tiles of `side` whose sums a task has under way at once. Rows are the inner loop.
+  GRADKIT_INLINE int64_t open_tiles(int side) const {
+    return side == kRows && sides[kColumns].tasks.size > 1 ? sides[kRows].tasks.size : 1;
+  }
 
   // Of the stack in which a task adds up one tile's sums. Quads put each run there, not each tile.
   GRADKIT_INLINE int stack_levels(int side) const {
