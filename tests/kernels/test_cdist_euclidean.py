@@ -56,7 +56,15 @@ def with_rare_pairs(rows, columns, width, dtype):
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize(
     "shape",
-    [(1, 32, 64), (4, 33, 65), (5, 130, 80), (7, 259, 112), (131, 35, 130), (260, 261, 64)],
+    [
+        (1, 32, 64),
+        (4, 33, 65),
+        (5, 130, 80),
+        (7, 259, 112),
+        (35, 35, 270),
+        (131, 35, 130),
+        (260, 261, 64),
+    ],
 )
 def test_both_gradients_are_within_the_bound(shape, dtype):
     grad, x1, x2 = ordinary(*shape, dtype)

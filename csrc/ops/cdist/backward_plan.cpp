@@ -10,6 +10,8 @@ namespace {
 
 // Weighing the pairs again for each panel then adds about 4%.
 constexpr int64_t kPanelCoordinates = 128;
+// Quads take longer to weigh and less time to add.
+constexpr int64_t kQuadPanelCoordinates = 256;
 // Bounds one level of the stack that holds a task's row sums between tiles of columns. With both
 // gradients, each task of rows costs a copy of the columns' gradient, so tasks are larger.
 constexpr int64_t kTaskRowValues = 32 << 10;
@@ -103,8 +105,9 @@ class BackwardPlan final : public PairPlan {
   void choose_tiles() {
     auto& [rows, columns] = work_.sides;
     const int64_t coordinates = std::max<int64_t>(work_.panels.count, 1);
-    const int64_t width =
-        round_up(ceil_div(coordinates, ceil_div(coordinates, kPanelCoordinates)), kBlock);
+    const int64_t panels =
+        ceil_div(coordinates, work_.in_quads ? kQuadPanelCoordinates : kPanelCoordinates);
+    const int64_t width = round_up(ceil_div(coordinates, panels), kBlock);
     work_.panels.size = width;
     const auto [tile_rows, tile_columns] = largest_tile();
     cut_into_tiles(rows, std::clamp<int64_t>(rows.points.count(), 1, tile_rows));

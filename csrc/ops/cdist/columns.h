@@ -37,7 +37,7 @@ class UnpackedColumns {
       : next_(tile.unpacked_columns.row(column)),
         stride_(tile.unpacked_columns.row_stride),
         ahead_(reinterpret_cast<uintptr_t>(next_) +
-               greater<uint64_t>(kStrip<T> * static_cast<uint64_t>(stride_), kPrefetchBytes)) {}
+               greater<uint64_t>(tile.columns * static_cast<uint64_t>(stride_), kPrefetchBytes)) {}
 
   GRADKIT_INLINE void read_next(Vec<T> (&values)[kVectors][kStep]) {
     unroll<kVectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
