@@ -47,7 +47,7 @@ class ProductGuard {
   GRADKIT_INLINE Vec<T> distances(Vec<T> squares, Vec<T> products) const {
     const Vec<T> sums = fma(splat<T>(-2), products, squares);
     const Vec<T> least = fma(splat(least_share_), squares, splat(TwoNorm::kLowestSum<T>));
-    return (sums >= least) & (sums <= Format<T>::kLargest) ? sqrt(sums) : splat<T>(kRedoMark);
+    return ((sums >= least) & (sums <= Format<T>::kLargest)) ? sqrt(sums) : splat<T>(kRedoMark);
   }
 
   // False for distances, measured from the differences, that are sure to fail.
