@@ -20,7 +20,7 @@ constexpr int64_t kTasksPerThreadForBoth = 4;
 // With fewer, a dealt tile is too small to repay its setting up, and packing is cheap.
 constexpr int64_t kLeastDealtPoints = 128;
 
-// With fewer, joining the weights costs what quads save.
+// With fewer, quads gain a little with AVX-512 and lose with AVX2.
 constexpr int64_t kLeastQuadCoordinates = 64;
 
 class BackwardPlan final : public PairPlan {

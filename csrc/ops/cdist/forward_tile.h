@@ -31,6 +31,11 @@ struct ForwardTile {
   PrefetchQueue* ahead = nullptr;
 };
 
+template <class T>
+GRADKIT_INLINE std::byte* result_at(const ForwardTile<T>& tile, int64_t row, int64_t column) {
+  return tile.results.row(row) + column * kItemBytes<T>;
+}
+
 // Joins a panel's value to the earlier panels', whose place in the tile's stack is `stack`.
 template <class Norm, class T>
 GRADKIT_INLINE Vec<T> join_panels(const ForwardTile<T>& tile, Vec<T> value, Vec<T>* stack) {

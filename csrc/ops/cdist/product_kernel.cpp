@@ -77,8 +77,7 @@ class Multiplier {
     const ProductGuard<T> guard = products_.guard;
     const T* row_squares = products_.squares[kRows].at(0, row);
     const V* column_squares = as_vectors(products_.squares[kColumns].at(0, column));
-    const DenseRows<std::byte> results{tile_.results.row(row) + column * kItemBytes<T>,
-                                       tile_.results.row_stride};
+    const DenseRows<std::byte> results{result_at(tile_, row, column), tile_.results.row_stride};
     V lowest = lowest_, highest = highest_;
     unroll<vectors>([&](auto v) GRADKIT_INLINE_LAMBDA {
       V low = lowest, high = highest;
@@ -132,9 +131,8 @@ bool any_may_pass(const ForwardTile<T>& tile, const Products<T>& products) {
     const Vec<T> column_squares = *as_vectors(products.squares[kColumns].at(0, column));
     Mask<T> in_column{};
     for (int64_t row = 0; row < tile.rows; ++row) {
-      in_column |=
-          products.guard.may_pass(*products.squares[kRows].at(0, row) + column_squares,
-                                  read<Vec<T>>(tile.results.row(row) + column * kItemBytes<T>));
+      in_column |= products.guard.may_pass(*products.squares[kRows].at(0, row) + column_squares,
+                                           read<Vec<T>>(result_at(tile, row, column)));
     }
     found |= in_column & first_lanes<T>(tile.columns - column);
   }

@@ -9,11 +9,6 @@ namespace {
 constexpr int64_t kLanesPerSinglePair = 2;
 
 template <class T>
-GRADKIT_INLINE std::byte* result_at(const ForwardTile<T>& tile, int64_t row, int64_t column) {
-  return tile.results.row(row) + column * kItemBytes<T>;
-}
-
-template <class T>
 GRADKIT_INLINE Mask<T> marks_at(const ForwardTile<T>& tile, int64_t row, int64_t column) {
   return read<Vec<T>>(result_at(tile, row, column)) < 0;
 }

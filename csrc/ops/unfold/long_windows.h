@@ -60,9 +60,8 @@ class LongWindows {
       const int64_t end = greater(past_element, -kBlock);
       for (int64_t k = element, at = offset; k > end; k -= step, at += term_stride) {
         unroll<direct ? ceil_div(kBlock * kItem, kLineBytes) : 0>(
-            [&](auto i) GRADKIT_INLINE_LAMBDA {
-              prefetch(address_at(grad_out, fetched + i * kLineBytes));
-            });
+            [&](auto i)
+                GRADKIT_INLINE_LAMBDA { prefetch(ahead_of(grad_out, fetched + i * kLineBytes)); });
         if (__builtin_expect(k >= 0 && k <= size - kBlock, 1)) {
           add_block(sums, grad_out + at);
           fetched += kBlock * fetch_rate;

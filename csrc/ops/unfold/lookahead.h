@@ -7,12 +7,6 @@
 
 namespace gradkit::GRADKIT_ISA::unfold {
 
-// For prefetching. The offset may lie outside the tensor.
-GRADKIT_INLINE const void* address_at(const std::byte* tensor, int64_t offset) {
-  return reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(tensor) +
-                                       static_cast<uintptr_t>(offset));
-}
-
 class Lookahead {
  public:
   // Fetches nothing until it is aimed.
@@ -110,7 +104,7 @@ class Lookahead {
   GRADKIT_INLINE void fetch() {
     int64_t at = at_;
     for (const int64_t end = lesser(goal_, end_); at < end; at += kLineBytes) {
-      prefetch_to_l2(address_at(grad_out_, at));
+      prefetch_to_l2(ahead_of(grad_out_, at));
     }
     at_ = at;
   }
