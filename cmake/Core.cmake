@@ -1,8 +1,8 @@
 # gradkit_core: the plans, compiled once, and the kernels, compiled once for each instruction set.
 # A source under csrc/ops is a kernel if its name ends in kernel.cpp.
 
-file(GLOB plan_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/ops/*.cpp csrc/ops/*/*.cpp)
-file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/simd/*.cpp csrc/ops/*/*kernel.cpp)
+file(GLOB_RECURSE plan_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/ops/*.cpp)
+file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS csrc/simd/*.cpp csrc/ops/*kernel.cpp)
 list(REMOVE_ITEM plan_sources ${kernel_sources})
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
@@ -32,11 +32,13 @@ if(GRADKIT_EMULATE_AVX512)
 endif()
 
 add_library(gradkit_core STATIC ${plan_sources})
-# Parsing the standard headers is most of a plan's build, so each folder is compiled as one file.
+# Parsing the standard headers is most of a plan's build, so the core and each family of
+# operators are compiled as one file.
 set_target_properties(gradkit_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS plan_sources)
-  cmake_path(GET source PARENT_PATH folder)
-  cmake_path(GET folder FILENAME group)
+  cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}/csrc" OUTPUT_VARIABLE path)
+  string(REGEX REPLACE "^(ops/)?([^/]+)/.*" "\\2" group "${path}")
+  string(MAKE_C_IDENTIFIER "${group}" group)
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 target_compile_options(gradkit_core PUBLIC ${GRADKIT_FLAGS_host})

@@ -49,7 +49,7 @@ void configure_grouped(Call& call, int64_t group_idx_type) {
     refuse(Reason::kShape, index.name, " has ", element_count(index.shape),
            " entries; expected at most ", kMaxGroups);
   }
-  call.integers = {group_idx_type, /*padded=*/0};
+  call.attributes.set(kCounts, group_idx_type == 1);
 }
 
 // The core checks the rest of the values' rules.
@@ -92,7 +92,7 @@ void configure_swiglu(Call& call, const TensorMeta& x, int64_t dim) {
            " bytes; expected a last dimension that is a multiple of ", kSwiGluAlignmentBytes,
            " bytes long, as GRADKIT_ACL_STRICT is 1");
   }
-  call.integers = {dim};
+  call.attributes.set(kSplitDim, dim);
 }
 
 void require_contiguous_if_strict(const TensorMeta& tensor) {
@@ -126,8 +126,10 @@ void configure_unfold(Call& call, const IntArray& sizes, int64_t dim, int64_t si
     refuse(Reason::kValue, "size is ", size, "; expected at most ", sizes[dim],
            ", the length of inputSizes along dim");
   }
-  call.integers = {dim, size, step};
-  call.integers.append(sizes.data(), sizes.data() + rank);
+  call.attributes.set(kInputSizes, {sizes.data(), sizes.data() + rank});
+  call.attributes.set(kWindowDim, dim);
+  call.attributes.set(kWindowSize, size);
+  call.attributes.set(kWindowStep, step);
 }
 
 void configure_cdist(Call& call, float p) {
@@ -141,7 +143,7 @@ void configure_cdist(Call& call, float p) {
   if (!(p >= 0 || p == -1)) {
     refuse(Reason::kValue, "p is ", p, "; expected a value from 0 to infinity, or -1 for infinity");
   }
-  call.real = p == -1 ? INFINITY : p;
+  call.attributes.set(kOrder, p == -1 ? INFINITY : p);
 }
 
 // The device does not broadcast x1.

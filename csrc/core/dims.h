@@ -10,10 +10,10 @@ namespace gradkit {
 // NumPy's limit. Entrances refuse more dimensions.
 inline constexpr int kMaxRank = 64;
 
-// A short list of integers that never allocates: a shape, strides or an operator's attributes.
+// A short list of integers that never allocates: a shape, strides or an attribute.
 class Dims {
  public:
-  // A shape, and room for the attributes that travel with one.
+  // A shape, and room for the dimensions that an operator adds before it checks the rank.
   static constexpr int kCapacity = kMaxRank + 8;
 
   GRADKIT_INLINE Dims() {}

@@ -11,8 +11,9 @@ namespace gradkit {
 
 enum class Isa { kGeneric, kAvx2, kAvx512, kNeon };
 
-inline constexpr int kMaxInputs = 4;
-inline constexpr int kMaxOutputs = 2;
+// Calls hold their operands in place, so that a small one allocates nothing. Only that sets these.
+inline constexpr int kMaxInputs = 8;
+inline constexpr int kMaxOutputs = 4;
 
 // A cache line, and the widest vector. Plans size their tiles by it, whichever kernel runs.
 inline constexpr int64_t kLineBytes = 64;

@@ -12,7 +12,7 @@ void check_dtype(const TensorMeta& tensor, Role role, const TensorMeta& first) {
            accepted_dtypes(role));
   }
   if (role == Role::kIndex || tensor.dtype == first.dtype) return;
-  const bool may_widen = role == Role::kDistances && item_size(first.dtype) == 2;
+  const bool may_widen = role == Role::kUnrounded && item_size(first.dtype) == 2;
   if (may_widen && tensor.dtype == DType::kFloat32) return;
   refuse(Reason::kDType, tensor.name, " has dtype ", tensor.dtype, "; expected ", first.dtype,
          ", the dtype of ", first.name, may_widen ? ", or float32" : "");
@@ -34,27 +34,36 @@ const char* accepted_dtypes(Role role) {
   return role == Role::kIndex ? "int32 or int64" : "float32, float16, bfloat16 or float64";
 }
 
+DType result_dtype(const Parameter& output, DType values, const Attributes& attributes) {
+  if (output.role == Role::kIndex) return DType::kInt64;
+  return output.role == Role::kUnrounded && attributes[kUnrounded] ? compute_dtype(values) : values;
+}
+
 Results infer(const Operator& op, Call& call) {
-  if (call.integers.size() < op.integer_count) {
-    refuse(Reason::kValue, "got ", call.integers.size(), " integer attributes; expected ",
-           op.integer_count);
-  }
   for (size_t i = 0; i < op.inputs.size(); ++i) {
     if (call.inputs[i].present()) {
       check_dtype(call.inputs[i], op.inputs[i].role, call.inputs[0]);
       check_layout(call.inputs[i]);
-    } else if (op.inputs[i].role != Role::kIndex) {
+    } else if (!op.inputs[i].optional) {
       refuse(Reason::kDType, op.inputs[i].name, " is None; expected an array");
     }
   }
-  return {call.inputs[0].dtype, op.result_shapes(call)};
+  const Dims own_shape = op.check_shapes(call);
+  Results results;
+  for (size_t i = 0; const Parameter& output : op.outputs) {
+    Result& result = results.of[i++];
+    result.dtype = result_dtype(output, call.inputs[0].dtype, call.attributes);
+    result.shape =
+        output.shaped_like == kOwnShape ? own_shape : call.inputs[output.shaped_like].shape;
+  }
+  return results;
 }
 
 void check_outputs(const Operator& op, Call& call, const Results& results) {
   for (size_t i = 0; i < op.outputs.size(); ++i) {
     TensorMeta& output = call.outputs[i];
     check_dtype(output, op.outputs[i].role, call.inputs[0]);
-    require_shape(output, results.shapes.of[i], ", the shape of the result");
+    require_shape(output, results.of[i].shape, ", the shape of the result");
     check_layout(output);
     refuse_overlap(self_overlap(output), output, "itself");
   }

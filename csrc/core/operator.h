@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 
+#include "core/attributes.h"
 #include "core/memory.h"
 #include "core/plan.h"
 #include "core/refusal.h"
@@ -14,22 +15,29 @@ namespace gradkit {
 enum class Role {
   kValues,       // floating; all of a call's values share one dtype
   kReplaceable,  // values that an output of the same layout may overwrite in place
-  kDistances,    // the values' dtype, or their compute type
-  kIndex,        // int32 or int64, and optional
+  kUnrounded,    // the values' dtype, or their compute type
+  kIndex,        // int32 or int64; a result is int64 unless the caller brings its own
 };
+
+inline constexpr int kOwnShape = -1;
 
 struct Parameter {
   const char* name;
   Role role = Role::kValues;
+  // For an input: whether it may be absent. The first never is.
+  bool optional = false;
+  // For an output: the input whose shape it has. Symbolic sizes can follow that without a rule.
+  int shaped_like = kOwnShape;
 };
+
+// Leaves the results whose role is kUnrounded in the compute type.
+inline constexpr Attribute<bool> kUnrounded{"unrounded"};
 
 // One call, without its addresses. Tensors are in the order of the operator's parameters.
 struct Call {
   TensorMeta inputs[kMaxInputs];
   TensorMeta outputs[kMaxOutputs];
-  // The attributes. Each operator's operators.h says what they mean.
-  Dims integers;
-  double real = 0;
+  Attributes attributes;
   int threads = 1;
   // About how much data stays in the cache from one call to the next. Larger calls prefetch more,
   // and write past the cache.
@@ -38,26 +46,30 @@ struct Call {
   Streams streams = favoured_streams();
 };
 
-struct ResultShapes {
-  Dims of[kMaxOutputs];
-};
-
+// All that the entrances and the front ends know of an operator.
 struct Operator {
   const char* name;
   std::span<const Parameter> inputs;
   std::span<const Parameter> outputs;
-  // The least number of Call::integers.
-  int integer_count;
-  // Checks the inputs' shapes and the attributes. Layouts and dtypes have been checked.
-  ResultShapes (*result_shapes)(const Call& call);
+  std::span<const AttributeKey* const> attributes;
+  // Checks the inputs' shapes and the attributes, once layouts and dtypes have been checked. Gives
+  // the shape of the outputs that have kOwnShape.
+  Dims (*check_shapes)(const Call& call);
   // Gets a call that has passed every check; its tensors may be empty. Null for a view.
   std::unique_ptr<Plan> (*plan)(const Call& call);
 };
 
-struct Results {
+struct Result {
   DType dtype;
-  ResultShapes shapes;
+  Dims shape;
 };
+
+struct Results {
+  Result of[kMaxOutputs];
+};
+
+// Of an output, in a call whose values are of type `values`.
+DType result_dtype(const Parameter& output, DType values, const Attributes& attributes);
 
 // What a parameter of this role accepts, for messages.
 const char* accepted_dtypes(Role role);
@@ -75,7 +87,7 @@ void check_addresses(const Operator& op, const Call& call, const Launch& launch)
 // For a call that has passed infer and check_outputs.
 std::unique_ptr<Plan> make_plan(const Operator& op, const Call& call);
 
-// For an operator's result_shapes: refuses unless `tensor` has this shape. `why` ends the message.
+// For an operator's check_shapes: refuses unless `tensor` has this shape. `why` ends the message.
 template <class... Parts>
 void require_shape(const TensorMeta& tensor, const Dims& expected, const Parts&... why) {
   if (tensor.shape == expected) return;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <iterator>
+#include <string>
 #include <utility>
 
 #include "core/built_isas.h"
@@ -15,6 +16,10 @@ class Plan {
 
   // Includes the slack to align it, so the buffer may start anywhere.
   int64_t scratch_bytes() const { return scratch_bytes_ ? scratch_bytes_ + kLineBytes - 1 : 0; }
+
+  // The names of the paths that a run takes, with spaces between them. docs/architecture.md lists
+  // them.
+  virtual std::string describe() const { return ""; }
 
   // Throws Interrupted, or a Refusal of the contents of an index tensor before any output is
   // written.

@@ -5,6 +5,7 @@
 
 #include "core/memory.h"
 #include "ops/registry.h"
+#include "python/description.h"
 #include "python/gil.h"
 #include "python/operand.h"
 
@@ -25,56 +26,47 @@ auto raising_as(const char* function, const Body& body) {
   }
 }
 
-nb::tuple to_tuple(const Dims& dims) {
-  nb::list list;
-  for (int64_t value : dims) list.append(value);
-  return nb::tuple(list);
-}
-
-nb::tuple names_of(std::span<const Parameter> parameters) {
-  nb::list names;
-  for (const Parameter& parameter : parameters) names.append(parameter.name);
-  return nb::tuple(names);
-}
-
 void check_count(const nb::tuple& tensors, std::span<const Parameter> parameters) {
   if (tensors.size() == parameters.size()) return;
   refuse(Reason::kValue, "got ", tensors.size(), " tensors; expected ", parameters.size());
 }
 
-void read_attributes(const Operator& op, const nb::tuple& integers, double real, Call& call) {
-  // The only integers that come in any number are unfold_grad's sizes.
-  if (integers.size() > size_t{Dims::kCapacity}) {
-    refuse(Reason::kShape, "input_sizes has ", integers.size() - op.integer_count,
-           " dimensions; expected at most ", kMaxRank - 1);
-  }
-  for (nb::handle integer : integers) call.integers.push_back(nb::cast<int64_t>(integer));
-  call.real = real;
-}
-
-nb::list infer_specs(const Operator& op, nb::tuple specs, nb::tuple integers, double real) {
+nb::list infer_specs(const Operator& op, nb::tuple specs, nb::tuple attributes) {
   return raising_as(op.name, [&] {
     Call call;
     check_count(specs, op.inputs);
-    read_attributes(op, integers, real, call);
+    read_attributes(op, attributes, call.attributes);
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       if (!specs[i].is_none()) read_spec(specs[i], op.inputs[i], call.inputs[i]);
     }
     const Results results = infer(op, call);
-    nb::list shapes;
-    for (size_t i = 0; i < op.outputs.size(); ++i) shapes.append(to_tuple(results.shapes.of[i]));
-    return shapes;
+    nb::list found;
+    for (const Result& result : std::span(results.of, op.outputs.size()))
+      found.append(nb::make_tuple(to_tuple(result.shape), dtype_name(result.dtype)));
+    return found;
+  });
+}
+
+nb::list result_dtypes(const Operator& op, const char* values, nb::tuple attributes) {
+  return raising_as(op.name, [&] {
+    Attributes read;
+    read_attributes(op, attributes, read);
+    const DType dtype = named_dtype(op.inputs[0], values);
+    nb::list names;
+    for (const Parameter& output : op.outputs)
+      names.append(dtype_name(result_dtype(output, dtype, read)));
+    return names;
   });
 }
 
 // A call whose every check has passed, with outputs given or allocated.
 class BoundCall {
  public:
-  BoundCall(const Operator& op, const nb::tuple& inputs, const nb::tuple& integers, double real,
+  BoundCall(const Operator& op, const nb::tuple& inputs, const nb::tuple& attributes,
             nb::handle outputs, nb::handle allocate, nb::handle export_capsule, bool cpu_only)
       : export_capsule_(export_capsule), cpu_only_(cpu_only) {
     check_count(inputs, op.inputs);
-    read_attributes(op, integers, real, call);
+    read_attributes(op, attributes, call.attributes);
     for (size_t i = 0; i < op.inputs.size(); ++i) {
       if (!inputs[i].is_none())
         launch.inputs[i] = bind(inputs[i], op.inputs[i], call.inputs[i]).data;
@@ -97,6 +89,12 @@ class BoundCall {
     check_addresses(op, call, launch);
   }
 
+  // Zero `threads` means the default.
+  std::unique_ptr<Plan> plan(const Operator& op, int threads) {
+    call.threads = threads > 0 ? std::min(threads, kMaxThreads) : thread_count();
+    return make_plan(op, call);
+  }
+
   Call call;
   Launch launch;
   nb::tuple results;
@@ -114,7 +112,7 @@ class BoundCall {
     nb::list arrays;
     for (size_t i = 0; i < op.outputs.size(); ++i) {
       const TensorMeta result =
-          contiguous_meta("the result", inferred.dtype, inferred.shapes.of[i]);
+          contiguous_meta("the result", inferred.of[i].dtype, inferred.of[i].shape);
       try {
         arrays.append(
             call_python(allocate, to_tuple(result.shape), nb::str(dtype_name(result.dtype))));
@@ -133,29 +131,32 @@ class BoundCall {
   int bound_ = 0;
 };
 
-nb::tuple prepare(const Operator& op, nb::tuple inputs, nb::tuple integers, double real,
+nb::tuple prepare(const Description& self, nb::tuple inputs, nb::tuple attributes,
                   nb::handle outputs, nb::handle allocate, nb::handle export_capsule) {
+  const Operator& op = *self.op;
   return raising_as(op.name, [&] {
-    return BoundCall(op, inputs, integers, real, outputs, allocate, export_capsule, false).results;
+    return BoundCall(op, inputs, attributes, outputs, allocate, export_capsule, false).results;
   });
 }
 
-nb::tuple run(const Operator& op, nb::tuple inputs, nb::tuple integers, double real,
-              nb::handle outputs, nb::handle allocate, nb::handle export_capsule, int threads) {
+nb::tuple run(const Description& self, nb::tuple inputs, nb::tuple attributes, nb::handle outputs,
+              nb::handle allocate, nb::handle export_capsule, int threads) {
+  const Operator& op = *self.op;
   return raising_as(op.name, [&] {
-    BoundCall bound(op, inputs, integers, real, outputs, allocate, export_capsule, true);
-    bound.call.threads = threads > 0 ? std::min(threads, kMaxThreads) : thread_count();
-    run_without_gil(*make_plan(op, bound.call), bound.launch);
+    BoundCall bound(op, inputs, attributes, outputs, allocate, export_capsule, true);
+    run_without_gil(*bound.plan(op, threads), bound.launch);
     return bound.results;
   });
 }
 
-// nanobind wraps this rather than Operator, which is constant and lives as long as the process.
-struct OperatorHandle {
-  const Operator* op;
-  nb::tuple inputs;
-  nb::tuple outputs;
-};
+nb::str describe(const Description& self, nb::tuple inputs, nb::tuple attributes,
+                 nb::handle outputs, nb::handle allocate, nb::handle export_capsule, int threads) {
+  const Operator& op = *self.op;
+  return raising_as(op.name, [&] {
+    BoundCall bound(op, inputs, attributes, outputs, allocate, export_capsule, true);
+    return nb::str(bound.plan(op, threads)->describe().c_str());
+  });
+}
 
 }  // namespace
 }  // namespace gradkit::python
@@ -167,33 +168,29 @@ NB_MODULE(_native, module) {
   // A daemon thread may still hold an operator at exit.
   nb::set_leak_warnings(false);
 
-  nb::class_<OperatorHandle>(module, "Operator")
-      .def_prop_ro("name", [](const OperatorHandle& self) { return self.op->name; })
-      .def_ro("inputs", &OperatorHandle::inputs)
-      .def_ro("outputs", &OperatorHandle::outputs)
-      .def("infer", [](const OperatorHandle& self, nb::tuple specs, nb::tuple integers,
-                       double real) { return infer_specs(*self.op, specs, integers, real); })
-      .def(
-          "prepare",
-          [](const OperatorHandle& self, nb::tuple inputs, nb::tuple integers, double real,
-             nb::handle outputs, nb::handle allocate, nb::handle export_capsule) {
-            return prepare(*self.op, inputs, integers, real, outputs, allocate, export_capsule);
-          },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none())
-      .def(
-          "run",
-          [](const OperatorHandle& self, nb::tuple inputs, nb::tuple integers, double real,
-             nb::handle outputs, nb::handle allocate, nb::handle export_capsule, int threads) {
-            return run(*self.op, inputs, integers, real, outputs, allocate, export_capsule,
-                       threads);
-          },
-          nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(),
-          nb::arg());
+  const auto given = nb::arg();
+  const auto or_none = nb::arg().none();
+  nb::class_<Description>(module, "Operator")
+      .def_prop_ro("name", [](const Description& self) { return self.op->name; })
+      .def_prop_ro("is_view", [](const Description& self) { return !self.op->plan; })
+      .def_ro("inputs", &Description::inputs)
+      .def_ro("outputs", &Description::outputs)
+      .def_ro("attributes", &Description::attributes)
+      .def_ro("optional", &Description::optional)
+      .def_ro("indices", &Description::indices)
+      .def_ro("shaped_like", &Description::shaped_like)
+      .def("infer", [](const Description& self, nb::tuple specs,
+                       nb::tuple attributes) { return infer_specs(*self.op, specs, attributes); })
+      .def("result_dtypes",
+           [](const Description& self, const char* values, nb::tuple attributes) {
+             return result_dtypes(*self.op, values, attributes);
+           })
+      .def("prepare", prepare, given, given, or_none, or_none, or_none)
+      .def("run", python::run, given, given, or_none, or_none, or_none, given)
+      .def("describe", describe, given, given, or_none, or_none, or_none, given);
 
   nb::dict operators;
-  for (const Operator* op : all_operators()) {
-    operators[op->name] = nb::cast(OperatorHandle{op, names_of(op->inputs), names_of(op->outputs)});
-  }
+  for (const Operator* op : all_operators()) operators[op->name] = nb::cast(Description(*op));
   module.attr("operators") = operators;
 
   module.def("view_capsule", [](nb::object capsule, const char* function, const char* name) {

@@ -59,13 +59,6 @@ std::optional<DType> numpy_dtype(PyArrayObject* array) {
   return {};
 }
 
-DType named_dtype(const Parameter& parameter, const std::string& name) {
-  for (int code = 0; code < kDTypeCount; ++code) {
-    if (name == dtype_name(DType(code))) return DType(code);
-  }
-  refuse_dtype(parameter, name);
-}
-
 std::string dlpack_dtype_name(nb::dlpack::dtype dtype) {
   constexpr const char* kKinds[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   constexpr uint8_t kBool = 6;
@@ -139,6 +132,13 @@ Operand read_capsule(nb::object capsule, const Parameter& parameter, TensorMeta&
 }
 
 }  // namespace
+
+DType named_dtype(const Parameter& parameter, const std::string& name) {
+  for (int code = 0; code < kDTypeCount; ++code) {
+    if (name == dtype_name(DType(code))) return DType(code);
+  }
+  refuse_dtype(parameter, name);
+}
 
 void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();

@@ -12,6 +12,9 @@ namespace nb = nanobind;
 // Call once, when the module loads.
 void import_numpy();
 
+// From NumPy's spelling. Refuses any other.
+DType named_dtype(const Parameter& parameter, const std::string& name);
+
 struct Operand {
   std::byte* data = nullptr;
   bool writable = true;

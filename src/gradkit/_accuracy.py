@@ -204,7 +204,7 @@ def _cdist(x1: _Array, x2: _Array, p: float = 2.0) -> Bound:
 
 def _cdist_backward(grad: _Array, x1: _Array, x2: _Array, cdist: _Array, p: float = 2.0) -> Bound:
     p, compute = reference._rounded_order(p, x1), np.finfo(reference._compute_type(x1))
-    reference._check_shapes("cdist_backward", (grad, x1, x2, cdist), real=p)
+    reference._check_shapes("cdist_backward", (grad, x1, x2, cdist), (p,))
     # For each batch: the sum, S, and counts of ratios out of range and of inputs not finite.
     totals = np.zeros((4, *grad.shape[:-1], x1.shape[-1]), reference._wide_type(x1))
     sums, magnitudes, wild_ratios, nans = totals

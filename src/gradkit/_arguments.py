@@ -56,7 +56,7 @@ def norm_order(function: str, p: Any) -> float:
 
 
 def window(function: str, dim: Any, size: Any, step: Any) -> tuple[int, int, int]:
-    """The unfold operators' leading integer attributes."""
+    """The attributes that both unfold operators have."""
     return (
         integer(function, "dim", dim),
         integer(function, "size", size),
@@ -64,19 +64,23 @@ def window(function: str, dim: Any, size: Any, step: Any) -> tuple[int, int, int
     )
 
 
-def grouping(function: str, group_idx_type: Any, padded: Any) -> tuple[int, int]:
-    """The grouped operators' integer attributes."""
+def flag(function: str, name: str, value: Any) -> bool:
+    if not isinstance(value, (bool, np.bool_)):
+        raise wrong_kind(function, name, value, "True or False")
+    return bool(value)
+
+
+def grouping(function: str, group_idx_type: Any, padded: Any) -> tuple[bool, bool]:
+    """The grouped operators' attributes."""
     if padded is False and type(group_idx_type) is str and group_idx_type == "ends":
-        return 0, 0
+        return False, False
     if not isinstance(group_idx_type, str):
         raise wrong_kind(function, "group_idx_type", group_idx_type, "'ends' or 'counts'")
     if group_idx_type not in ("ends", "counts"):
         raise ValueError(
             f"{function}: group_idx_type is {group_idx_type!r}; expected 'ends' or 'counts'"
         )
-    if not isinstance(padded, (bool, np.bool_)):
-        raise wrong_kind(function, "padded", padded, "True or False")
-    return int(group_idx_type == "counts"), int(padded)
+    return group_idx_type == "counts", flag(function, "padded", padded)
 
 
 def listed_group_idx(function: str, group_idx: Iterable[Any]) -> npt.NDArray[np.int64]:

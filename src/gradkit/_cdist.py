@@ -14,7 +14,7 @@ def cdist(x1: Array, x2: Array, p: float = 2.0, *, out: Array | None = None) -> 
     Batch dimensions broadcast. `p` runs from 0 to infinity. For 16-bit points `out` may be
     float32, which makes `cdist_backward` more accurate.
     """
-    return call(_CDIST, (x1, x2), (), norm_order("cdist", p), out)[0]
+    return call(_CDIST, (x1, x2), (norm_order("cdist", p), False), out)[0]
 
 
 def cdist_backward(
@@ -25,4 +25,6 @@ def cdist_backward(
     The result has x1's shape, summed over any dimension in which x1 was broadcast. For x2's
     gradient, swap the points and the last two dimensions of `grad` and `cdist`.
     """
-    return call(_CDIST_BACKWARD, (grad, x1, x2, cdist), (), norm_order("cdist_backward", p), out)[0]
+    if cdist is None:
+        raise TypeError("cdist_backward: cdist is None; expected an array")
+    return call(_CDIST_BACKWARD, (grad, x1, x2, cdist), (norm_order("cdist_backward", p),), out)[0]

@@ -1,10 +1,8 @@
 """A bias for each group of consecutive rows."""
 
-import numpy as np
-
 from gradkit._arguments import GroupIdxType, grouping, listed_group_idx
 from gradkit._frameworks import Array, call
-from gradkit._native import Operator, operators
+from gradkit._native import operators
 
 _ADD = operators["grouped_bias_add"]
 _ADD_GRAD = operators["grouped_bias_add_grad"]
@@ -27,7 +25,7 @@ def grouped_bias_add(
     if isinstance(group_idx, (list, tuple, range)):
         group_idx = listed_group_idx("grouped_bias_add", group_idx)
     attributes = grouping("grouped_bias_add", group_idx_type, padded)
-    return call(_ADD, (x, bias, group_idx), attributes, 0.0, out)[0]
+    return call(_ADD, (x, bias, group_idx), attributes, out)[0]
 
 
 def grouped_bias_add_grad(
@@ -45,14 +43,4 @@ def grouped_bias_add_grad(
     if isinstance(group_idx, (list, tuple, range)):
         group_idx = listed_group_idx("grouped_bias_add_grad", group_idx)
     attributes = grouping("grouped_bias_add_grad", group_idx_type, padded)
-    return call(_ADD_GRAD, (grad_y, group_idx), attributes, 0.0, out)[0]
-
-
-def check_entries(
-    operator: Operator, group_idx: Array, rows: int, attributes: tuple[int, int]
-) -> None:
-    """Raise what either grouped operator would for a 1-D index on the host, and this many rows."""
-    # Rows of no width leave the kernel nothing to do but check.
-    heights = (rows, len(group_idx)) if operator is _ADD else (rows,)
-    values = [np.empty((height, 0), np.float16) for height in heights]
-    call(operator, (*values, group_idx), attributes)
+    return call(_ADD_GRAD, (grad_y, group_idx), attributes, out)[0]

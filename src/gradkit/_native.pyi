@@ -1,16 +1,21 @@
-"""The native core. csrc/ops/*/operators.h lists each operator's tensors and attributes."""
+"""The native core. csrc/ops/*/operators.cpp describes each operator."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, Literal, TypeAlias, final
 
 from numpy.typing import NDArray
 
 _Shape: TypeAlias = tuple[int, ...]
 _Allocate: TypeAlias = Callable[[_Shape, str], Any]
+_Kind: TypeAlias = Literal["flag", "integer", "real", "integers"]
 
 @final
 class Operator:
-    """Every method raises TypeError, ValueError or MemoryError before anything is written."""
+    """An operator's description, and its entrances.
+
+    Methods take the attributes' values in their order, and raise TypeError, ValueError or
+    MemoryError before anything is written.
+    """
 
     @property
     def name(self) -> str: ...
@@ -18,20 +23,36 @@ class Operator:
     def inputs(self) -> tuple[str, ...]: ...
     @property
     def outputs(self) -> tuple[str, ...]: ...
+    @property
+    def attributes(self) -> tuple[tuple[str, _Kind], ...]: ...
+    @property
+    def optional(self) -> tuple[str, ...]:
+        """The inputs that may be None."""
+
+    @property
+    def indices(self) -> tuple[str, ...]:
+        """The inputs and outputs that hold integers. Either width is accepted."""
+
+    @property
+    def shaped_like(self) -> tuple[int | None, ...]:
+        """For each output, the position of the input whose shape it has, if any."""
+
+    @property
+    def is_view(self) -> bool:
+        """Whether the result is a view of the first input, and there is no kernel."""
+
     def infer(
-        self,
-        specs: tuple[tuple[Sequence[int], str] | None, ...],
-        integers: tuple[int, ...],
-        real: float,
-        /,
-    ) -> list[_Shape]:
-        """Check (shape, dtype name) pairs, and return the shapes of the results."""
+        self, specs: tuple[tuple[Sequence[int], str] | None, ...], attributes: tuple[Any, ...], /
+    ) -> list[tuple[_Shape, str]]:
+        """Check the inputs' (shape, dtype name) pairs, and return those of the results."""
+
+    def result_dtypes(self, first_dtype: str, attributes: tuple[Any, ...], /) -> list[str]:
+        """The part of `infer` that needs no sizes."""
 
     def prepare(
         self,
         inputs: tuple[Any, ...],
-        integers: tuple[int, ...],
-        real: float,
+        attributes: tuple[Any, ...],
         outputs: tuple[Any, ...] | None,
         allocate: _Allocate | None,
         export_capsule: Callable[[Any], Any] | None,
@@ -42,8 +63,7 @@ class Operator:
     def run(
         self,
         inputs: tuple[Any, ...],
-        integers: tuple[int, ...],
-        real: float,
+        attributes: tuple[Any, ...],
         outputs: tuple[Any, ...] | None,
         allocate: _Allocate | None,
         export_capsule: Callable[[Any], Any] | None,
@@ -56,6 +76,18 @@ class Operator:
         one. An absent input is None. Without `outputs`, each result comes from
         `allocate(shape, dtype name)`. Zero `threads` means `thread_count()`.
         """
+
+    def describe(
+        self,
+        inputs: tuple[Any, ...],
+        attributes: tuple[Any, ...],
+        outputs: tuple[Any, ...] | None,
+        allocate: _Allocate | None,
+        export_capsule: Callable[[Any], Any] | None,
+        threads: int,
+        /,
+    ) -> str:
+        """The names of the paths that `run` would take, with spaces between them."""
 
 operators: dict[str, Operator]
 MAX_THREADS: int

@@ -12,17 +12,17 @@ _SILU_MUL_GRAD = operators["silu_mul_grad"]
 
 def swiglu(x: Array, dim: int = -1, *, out: Array | None = None) -> Array:
     """`A * sigmoid(A) * B`, where A and B are the first and second half of `x` along `dim`."""
-    return call(_SWIGLU, (x,), (integer("swiglu", "dim", dim),), 0.0, out)[0]
+    return call(_SWIGLU, (x,), (integer("swiglu", "dim", dim),), out)[0]
 
 
 def swiglu_grad(y_grad: Array, x: Array, dim: int = -1, *, out: Array | None = None) -> Array:
     """The gradient of `swiglu(x, dim)` for `x`, given the result's. `out` may be `x` itself."""
-    return call(_SWIGLU_GRAD, (y_grad, x), (integer("swiglu_grad", "dim", dim),), 0.0, out)[0]
+    return call(_SWIGLU_GRAD, (y_grad, x), (integer("swiglu_grad", "dim", dim),), out)[0]
 
 
 def silu_mul(gate: Array, up: Array, *, out: Array | None = None) -> Array:
     """`gate * sigmoid(gate) * up` for two arrays of one shape. `out` may be either of them."""
-    return call(_SILU_MUL, (gate, up), (), 0.0, out)[0]
+    return call(_SILU_MUL, (gate, up), (), out)[0]
 
 
 def silu_mul_grad(y_grad: Array, gate: Array, up: Array) -> tuple[Array, Array]:

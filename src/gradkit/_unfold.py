@@ -21,7 +21,7 @@ def unfold(x: Array, dim: int, size: int, step: int) -> Array:
     attributes = window("unfold", dim, size, step)
     framework = framework_of("unfold", "x", x)
     framework.operand("unfold", "x", x)
-    (shape,) = _UNFOLD.infer((framework.describe(x),), attributes, 0.0)
+    ((shape, _),) = _UNFOLD.infer((framework.describe(x),), attributes)
     # Even a view's size in bytes must fit in 64 bits.
     if math.prod(filter(None, shape)) < _MAX_ELEMENTS:
         with contextlib.suppress(MemoryError):
@@ -44,8 +44,6 @@ def unfold_grad(
 
     Element k of window w adds to position `w * step + k`. Positions in no window get zero.
     """
-    attributes = (
-        *window("unfold_grad", dim, size, step),
-        *integers("unfold_grad", "input_sizes", input_sizes),
-    )
-    return call(_UNFOLD_GRAD, (grad_out,), attributes, 0.0, out)[0]
+    attributes = window("unfold_grad", dim, size, step)
+    sizes = integers("unfold_grad", "input_sizes", input_sizes)
+    return call(_UNFOLD_GRAD, (grad_out,), (sizes, *attributes), out)[0]

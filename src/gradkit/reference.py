@@ -120,7 +120,7 @@ def unfold_grad(
     """Element k of window w adds to position `w * step + k`."""
     function, grad_out = "unfold_grad", _widen(grad_out)
     sizes = _arguments.integers(function, "input_sizes", input_sizes)
-    _check_shapes(function, (grad_out,), (*_arguments.window(function, dim, size, step), *sizes))
+    _check_shapes(function, (grad_out,), (sizes, *_arguments.window(function, dim, size, step)))
     if not sizes:
         return np.asarray(grad_out.sum())
     grad_in = np.zeros(sizes, grad_out.dtype)
@@ -135,7 +135,7 @@ def unfold_grad(
 def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0) -> _Array:
     """The p-norm of `x1[..., i, :] - x2[..., j, :]`. At p = 0 it counts the non-zero entries."""
     x1, x2 = np.asarray(x1), np.asarray(x2)
-    (shape,) = _check_shapes("cdist", (x1, x2), real=_arguments.norm_order("cdist", p))
+    (shape,) = _check_shapes("cdist", (x1, x2), (_arguments.norm_order("cdist", p), False))
     p = _rounded_order(p, x1)
     distances = np.empty(shape, _wide_type(x1))
     with np.errstate(all="ignore"):
@@ -150,7 +150,7 @@ def cdist_backward(
     """The sum of `_terms` over x2's points, and over each batch in which x1 was broadcast."""
     grad, x1, x2, cdist = (np.asarray(array) for array in (grad, x1, x2, cdist))
     function = "cdist_backward"
-    _check_shapes(function, (grad, x1, x2, cdist), real=_arguments.norm_order(function, p))
+    _check_shapes(function, (grad, x1, x2, cdist), (_arguments.norm_order(function, p),))
     p = _rounded_order(p, x1)
     sums = np.empty((*grad.shape[:-1], x1.shape[-1]), _wide_type(x1))
     for rows, points1, points2 in _blocks(x1, x2):
@@ -269,12 +269,14 @@ def _rounded_order(p: float, points: _Array) -> float:
 
 
 def _check_shapes(
-    function: str, arrays: tuple[Any, ...], integers: tuple[int, ...] = (), real: float = 0.0
+    function: str, arrays: tuple[Any, ...], attributes: tuple[Any, ...] = ()
 ) -> list[tuple[int, ...]]:
     """Refuse the shapes that gradkit refuses, in its words, and return those of the results."""
     operator = operators[function]
     specs = tuple(
-        None if array is None else (np.shape(array), "int64" if name == "group_idx" else "float64")
+        None
+        if array is None
+        else (np.shape(array), "int64" if name in operator.indices else "float64")
         for name, array in zip(operator.inputs, arrays, strict=True)
     )
-    return operator.infer(specs, integers, real)
+    return [shape for shape, _ in operator.infer(specs, attributes)]

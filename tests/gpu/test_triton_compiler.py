@@ -39,40 +39,40 @@ def swiglu_grad(dtype, rows=2048, half=5632):
     return "swiglu_grad", (meta(dtype, rows, half), x), (x,), (-1,)
 
 
-def grouped(dtype, rows=16384, width=2880, groups=32, index="int64", counts=0, padded=0):
+def grouped(dtype, rows=16384, width=2880, groups=32, index="int64", counts=False, padded=False):
     x, bias = meta(dtype, rows, width), meta(dtype, groups, width)
     return "grouped_bias_add", (x, bias, meta(index, groups)), (x,), (counts, padded)
 
 
 def grouped_grad(*args, **kwargs):
-    _, (x, bias, index), _, integers = grouped(*args, **kwargs)
-    return "grouped_bias_add_grad", (x, index), (bias,), integers
+    _, (x, bias, index), _, attributes = grouped(*args, **kwargs)
+    return "grouped_bias_add_grad", (x, index), (bias,), attributes
 
 
 def dense(dtype, groups=64, rows=1024, width=1024):
     x = meta(dtype, groups, rows, width)
-    return "grouped_bias_add", (x, meta(dtype, groups, width), None), (x,), (0, 0)
+    return "grouped_bias_add", (x, meta(dtype, groups, width), None), (x,), (False, False)
 
 
 def dense_grad(*args):
-    _, (x, bias, _), _, integers = dense(*args)
-    return "grouped_bias_add_grad", (x, None), (bias,), integers
+    _, (x, bias, _), _, attributes = dense(*args)
+    return "grouped_bias_add_grad", (x, None), (bias,), attributes
 
 
 def unfold_grad(dtype, shape=(32, 160_000), dim=1, size=400, step=160):
     x = meta(dtype, *shape)
     grad_out = x.unfold(dim, size, step).contiguous()
-    return "unfold_grad", (grad_out,), (x,), (dim, size, step, *shape)
+    return "unfold_grad", (grad_out,), (x,), (shape, dim, size, step)
 
 
 def cdist(dtype, p, rows=1024, columns=1024, width=128):
     points = meta(dtype, rows, width), meta(dtype, columns, width)
-    return "cdist", points, (meta(dtype, rows, columns),), (), p
+    return "cdist", points, (meta(dtype, rows, columns),), (p, False)
 
 
 def cdist_backward(dtype, p, *sizes):
-    _, (x1, x2), (pairs,), *attributes = cdist(dtype, p, *sizes)
-    return "cdist_backward", (pairs, x1, x2, pairs), (x1,), *attributes
+    _, (x1, x2), (pairs,), _ = cdist(dtype, p, *sizes)
+    return "cdist_backward", (pairs, x1, x2, pairs), (x1,), (p,)
 
 
 def cdist_backward_both(dtype, p, *sizes):
@@ -86,7 +86,7 @@ def broadcast_cdist_backward(dtype, p):
         meta(dtype, 7, 1, 99, 33),
         meta(dtype, 3, 7, 5, 100, 99),
     )
-    return "cdist_backward_both", (pairs, x1, x2, pairs), (x1, x2), (), p
+    return "cdist_backward_both", (pairs, x1, x2, pairs), (x1, x2), (p,)
 
 
 def transposed_silu_mul_grad(dtype):

@@ -6,10 +6,11 @@ import pytest
 import torch
 
 import gradkit
-from gradkit import _native, _triton
+from gradkit import _native
 from gradkit._cli import main
 from gradkit._frameworks import torch as torch_tensors
 from gradkit._triton import dispatch
+from gradkit._triton.entrance import entrance
 from gradkit._triton.launch import INTERPRETED
 from support import run_python
 
@@ -26,14 +27,14 @@ def backend(monkeypatch):
         monkeypatch.setattr(torch_tensors, "_BACKEND", value)
 
     choose("")
-    _triton.entrance.cache_clear()
+    entrance.cache_clear()
     yield choose
-    _triton.entrance.cache_clear()
+    entrance.cache_clear()
 
 
 def test_every_native_kernel_has_a_triton_one():
-    ported = {*dispatch._WITH_INTEGERS, *dispatch._WITH_GROUPS, *dispatch._WITH_P}
-    assert ported == _native.operators.keys() - {"unfold"}
+    native = {name for name, operator in _native.operators.items() if not operator.is_view}
+    assert dispatch.KERNELS.keys() == native
 
 
 def test_cpu_tensors_do_not_import_triton_and_the_variable_sends_them_there():
@@ -80,9 +81,9 @@ def test_mixed_devices():
     here, there = torch.ones(2), torch.ones(2, device="meta")
     silu_mul = _native.operators["silu_mul"]
     with pytest.raises(TypeError, match="up is on cpu; expected a tensor on meta, where gate is"):
-        dispatch.run(silu_mul, (there, here), (), 0.0, None)
+        dispatch.run(silu_mul, (there, here), (), None)
     with pytest.raises(TypeError, match="out is on meta; expected a tensor on cpu, where gate is"):
-        dispatch.run(silu_mul, (here, here), (), 0.0, (there,))
+        dispatch.run(silu_mul, (here, here), (), (there,))
 
 
 def test_a_misaligned_cuda_tensor():

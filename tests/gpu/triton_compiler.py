@@ -55,9 +55,9 @@ def start_calls(architecture, calls):
 
         return record
 
-    def start(name, inputs, outputs, integers=(), p=0.0):
+    def start(name, inputs, outputs, attributes=()):
         launches.append([])
-        dispatch.start(_native.operators[name], inputs, integers, p, outputs)
+        dispatch.start(_native.operators[name], inputs, attributes, outputs)
 
     with (
         _gpu(architecture),

@@ -22,7 +22,7 @@ WIDE_TYPES = [np.float32, np.float64]
 
 
 def both_gradients(grad, x1, x2, distances):
-    both = call(operators["cdist_backward_both"], (grad, x1, x2, distances), (), 2.0)
+    both = call(operators["cdist_backward_both"], (grad, x1, x2, distances), (2.0,))
     assert_same_bits(gradkit.cdist_backward(grad, x1, x2, distances), both[0])
     return both
 

@@ -15,7 +15,7 @@ ORDERS = [0, 0.5, 1, 1.5, 1.7, 2, 3, 4.5, math.inf]
 
 def everything(grad, x1, x2, p):
     distances = gradkit.cdist(x1, x2, p)
-    both = call(operators["cdist_backward_both"], (grad, x1, x2, distances), (), float(p))
+    both = call(operators["cdist_backward_both"], (grad, x1, x2, distances), (float(p),))
     assert_same_bits(gradkit.cdist_backward(grad, x1, x2, distances, p), both[0])
     return distances, *both
 

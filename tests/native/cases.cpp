@@ -68,9 +68,9 @@ Case swiglu_case(const Operator& op, const Recipe& recipe) {
   Dims packed = half;
   packed[resolve_dim(dim, half.size(), "x")] *= 2;
   Case test;
-  test.integers = {dim};
+  test.attributes.set(kSplitDim, dim);
   for (size_t i = 0; i < op.inputs.size(); ++i) {
-    const bool is_packed = op.integer_count > 0 && i + 1 == op.inputs.size();
+    const bool is_packed = !op.attributes.empty() && i + 1 == op.inputs.size();
     test.inputs.push_back(recipe.values(is_packed ? packed : half));
   }
   return test;
@@ -83,7 +83,8 @@ Case grouped_bias_case(const Operator& op, const Recipe& recipe) {
   const bool indexed = !random.one_in(4);
   const bool counts = indexed && random.one_in(2), padded = indexed && random.one_in(3);
   Case test;
-  test.integers = {counts, padded};
+  test.attributes.set(kCounts, counts);
+  test.attributes.set(kPadded, padded);
   test.inputs.push_back(recipe.values(indexed ? Dims{rows, width} : sizes));
   if (&op == &kGroupedBiasAdd) test.inputs.push_back(recipe.values({groups, width}));
   if (!indexed) return test;
@@ -116,8 +117,10 @@ Case unfold_grad_case(const Operator&, const Recipe& recipe) {
   Dims input(windows.begin(), windows.begin() + rank);
   input[dim] = (windows[dim] - 1) * step + size + random.between(0, step - 1);
   Case test;
-  test.integers = {random.one_in(2) ? dim : dim - rank, size, step};
-  test.integers.append(input.begin(), input.end());
+  test.attributes.set(kInputSizes, input);
+  test.attributes.set(kWindowDim, random.one_in(2) ? dim : dim - rank);
+  test.attributes.set(kWindowSize, size);
+  test.attributes.set(kWindowStep, step);
   test.inputs.push_back(recipe.values(windows));
   return test;
 }
@@ -154,11 +157,11 @@ Case cdist_case(const Operator& op, const Recipe& recipe) {
   for (int64_t size : {sizes[1], sizes[2]}) shape2.push_back(size);
 
   Case test;
-  test.real = random.pick<double>(
+  const double p = random.pick<double>(
       {0, 1, 1, 1, 2, 2, 2, 2, kInfinity, kInfinity, 0.1, 0.5, 1.5, 2.5, 3, 4, 7, 50, 1000});
-  if (wide_euclidean) test.real = 2;
+  test.attributes.set(kOrder, wide_euclidean ? 2 : p);
   test.inputs = {recipe.values(shape1), recipe.values(shape2)};
-  if (random.one_in(2)) test.output_dtype = compute_dtype(recipe.dtype);
+  test.attributes.set(kUnrounded, random.one_in(2));
   // The two sets may share a point.
   std::vector<uint64_t>&x1 = test.inputs[0].items, &x2 = test.inputs[1].items;
   if (!x1.empty() && !x2.empty() && random.one_in(3)) std::copy_n(x1.begin(), sizes[2], x2.begin());
@@ -175,7 +178,6 @@ Case cdist_case(const Operator& op, const Recipe& recipe) {
   if (random.one_in(2)) for_grad.style = Style::kOrdinary;
   test.inputs.insert(test.inputs.begin(), for_grad.values(distances.shape));
   test.inputs.push_back(std::move(distances));
-  test.output_dtype.reset();
   return test;
 }
 

@@ -29,8 +29,7 @@ std::vector<Values> evaluate(const Operator& op, const Case& test, Random* rando
                   : Layout{contiguous_meta(parameter.name, dtype, shape)};
   };
   Call call;
-  call.integers = test.integers;
-  call.real = test.real;
+  call.attributes = test.attributes;
   call.threads = random ? random->pick({1, 2, 3, 4, 7}) : 1;
   // A tiny cache sends small cases down the paths of large ones.
   if (random && random->one_in(2)) call.cache_bytes = random->pick({1, 4096});
@@ -59,8 +58,7 @@ std::vector<Values> evaluate(const Operator& op, const Case& test, Random* rando
   };
   std::vector<Placed*> targets;
   for (size_t i = 0; i < op.outputs.size(); ++i) {
-    const Dims& shape = results.shapes.of[i];
-    const DType dtype = test.output_dtype.value_or(results.dtype);
+    const auto& [dtype, shape] = results.of[i];
     Placed* target = random && i == 0 ? replace_an_input(shape) : nullptr;
     if (!target) target = &outputs.emplace_back(lay_out(op.outputs[i], dtype, shape), fill);
     targets.push_back(target);

@@ -1,8 +1,6 @@
 // Runs a case through the operator interface. A write outside the outputs throws.
 #pragma once
 
-#include <optional>
-
 #include "core/operator.h"
 #include "values.h"
 
@@ -11,10 +9,7 @@ namespace gradkit::testing {
 struct Case {
   // Without the absent optional ones, which come last.
   std::vector<Values> inputs;
-  Dims integers;
-  double real = 0;
-  // Where it is not the first input's.
-  std::optional<DType> output_dtype;
+  Attributes attributes;
 };
 
 // Contiguous, aligned and on one thread. Both give the outputs with their NaNs canonical.

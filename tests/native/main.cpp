@@ -24,9 +24,12 @@ uint64_t hash_of(const std::vector<Values>& outputs) {
   return hash;
 }
 
-void describe(std::ostream& line, const Case& test) {
+void describe(std::ostream& line, const Operator& op, const Case& test) {
   for (const Values& input : test.inputs) line << ' ' << input.dtype << input.shape;
-  line << " integers " << test.integers << " real " << test.real;
+  for (const AttributeKey* key : op.attributes) {
+    if (const AttributeValue* value = test.attributes.find(*key))
+      std::visit([&](const auto& typed) { line << ' ' << key->name << '=' << typed; }, *value);
+  }
 }
 
 bool run_case(const Operator& op, int index, bool plain) {
@@ -37,7 +40,7 @@ bool run_case(const Operator& op, int index, bool plain) {
   line << op.name << ' ' << index;
   try {
     const Case test = make_case(op, index, random);
-    describe(line, test);
+    describe(line, op, test);
     // Printed first, so that a crash leaves its case as the last line.
     std::cout << line.str() << std::flush;
     const uint64_t hash =

@@ -198,8 +198,10 @@ class RecomputingPlan final : public Plan {
     TensorMeta& distances = call.inputs[kDistanceInput];
     distances = contiguous_meta("the float32 distances", DType::kFloat32, distances.shape);
     check_layout(distances);
-    forward_ = plan_forward(
-        {{call.inputs[kX1Input], call.inputs[kX2Input]}, {distances}, {}, call.real, call.threads});
+    forward_ = plan_forward({{call.inputs[kX1Input], call.inputs[kX2Input]},
+                             {distances},
+                             call.attributes,
+                             call.threads});
     backward_ = plan_for_given_distances(call);
     reserve_scratch({std::max(forward_->scratch_bytes(), backward_->scratch_bytes())});
     distances_offset_ = reserve_scratch({byte_span(distances).last});
@@ -221,11 +223,31 @@ class RecomputingPlan final : public Plan {
   int64_t distances_offset_;
 };
 
+// The drivers lay out their tiles by the distances, even where the terms ignore them.
+class GradAsDistancesPlan final : public Plan {
+ public:
+  explicit GradAsDistancesPlan(Call call) {
+    call.inputs[kDistanceInput] = call.inputs[kGradInput];
+    backward_ = plan_for_given_distances(call);
+    reserve_scratch({backward_->scratch_bytes()});
+  }
+
+ private:
+  void execute(const Launch& launch) const override {
+    Launch backward = launch;
+    backward.inputs[kDistanceInput] = launch.inputs[kGradInput];
+    backward_->run(backward);
+  }
+
+  std::unique_ptr<Plan> backward_;
+};
+
 }  // namespace
 
 std::unique_ptr<Plan> plan_backward(const Call& call) {
+  if (!call.inputs[kDistanceInput].present()) return std::make_unique<GradAsDistancesPlan>(call);
   const bool rounded_maxima = item_size(call.inputs[kDistanceInput].dtype) == 2 &&
-                              std::isinf(static_cast<float>(call.real));
+                              std::isinf(static_cast<float>(call.attributes[kOrder]));
   if (rounded_maxima) return std::make_unique<RecomputingPlan>(call);
   return plan_for_given_distances(call);
 }

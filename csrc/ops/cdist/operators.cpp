@@ -10,32 +10,43 @@ Dims distance_shape(const TensorMeta& x1, const TensorMeta& x2, double p) {
   return cdist::pair_shape(x1, x2);
 }
 
-ResultShapes forward_shapes(const Call& call) {
-  return {distance_shape(call.inputs[0], call.inputs[1], call.real)};
+Dims check_forward(const Call& call) {
+  return distance_shape(call.inputs[0], call.inputs[1], call.attributes[kOrder]);
 }
 
-ResultShapes backward_shapes(const Call& call) {
-  const auto& [grad, x1, x2, cdist] = call.inputs;
-  const Dims pairs = distance_shape(x1, x2, call.real);
-  for (const TensorMeta* tensor : {&grad, &cdist}) {
-    require_shape(*tensor, pairs, ", a value for each pair of ", x1.name, " ", x1.shape, " and ",
-                  x2.name, " ", x2.shape);
+Dims check_backward(const Call& call) {
+  const TensorMeta &x1 = call.inputs[cdist::kX1Input], &x2 = call.inputs[cdist::kX2Input];
+  const double p = call.attributes[kOrder];
+  const Dims pairs = distance_shape(x1, x2, p);
+  if (!call.inputs[cdist::kDistanceInput].present() && p != 0 && p != 1) {
+    refuse(Reason::kDType, "cdist is None; expected an array");
   }
-  return {x1.shape, x2.shape};
+  for (int input : {cdist::kGradInput, cdist::kDistanceInput}) {
+    if (!call.inputs[input].present()) continue;
+    require_shape(call.inputs[input], pairs, ", a value for each pair of ", x1.name, " ", x1.shape,
+                  " and ", x2.name, " ", x2.shape);
+  }
+  return {};
 }
 
 constexpr Parameter kForwardInputs[] = {{"x1"}, {"x2"}};
-constexpr Parameter kDistances[] = {{"out", Role::kDistances}};
-constexpr Parameter kBackwardInputs[] = {{"grad"}, {"x1"}, {"x2"}, {"cdist", Role::kDistances}};
-constexpr Parameter kOneGradient[] = {{"out"}};
-constexpr Parameter kBothGradients[] = {{"x1_grad"}, {"x2_grad"}};
+constexpr Parameter kDistances[] = {{"out", Role::kUnrounded}};
+constexpr const AttributeKey* kForwardAttributes[] = {&kOrder, &kUnrounded};
+
+constexpr Parameter kBackwardInputs[] = {
+    {"grad"}, {"x1"}, {"x2"}, {.name = "cdist", .role = Role::kUnrounded, .optional = true}};
+constexpr Parameter kOneGradient[] = {{.name = "out", .shaped_like = cdist::kX1Input}};
+constexpr Parameter kBothGradients[] = {{.name = "x1_grad", .shaped_like = cdist::kX1Input},
+                                        {.name = "x2_grad", .shaped_like = cdist::kX2Input}};
+constexpr const AttributeKey* kBackwardAttributes[] = {&kOrder};
 
 }  // namespace
 
-const Operator kCdist{"cdist", kForwardInputs, kDistances, 0, forward_shapes, cdist::plan_forward};
-const Operator kCdistBackward{"cdist_backward", kBackwardInputs,     kOneGradient, 0,
-                              backward_shapes,  cdist::plan_backward};
-const Operator kCdistBackwardBoth{"cdist_backward_both", kBackwardInputs,     kBothGradients, 0,
-                                  backward_shapes,       cdist::plan_backward};
+const Operator kCdist{"cdist",       kForwardInputs,     kDistances, kForwardAttributes,
+                      check_forward, cdist::plan_forward};
+const Operator kCdistBackward{"cdist_backward",    kBackwardInputs, kOneGradient,
+                              kBackwardAttributes, check_backward,  cdist::plan_backward};
+const Operator kCdistBackwardBoth{"cdist_backward_both", kBackwardInputs, kBothGradients,
+                                  kBackwardAttributes,   check_backward,  cdist::plan_backward};
 
 }  // namespace gradkit

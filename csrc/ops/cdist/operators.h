@@ -4,15 +4,14 @@
 
 namespace gradkit {
 
-// Call::real is p in all three.
+inline constexpr Attribute<double> kOrder{"p"};
 
-// (x1, x2) -> out.
 extern const Operator kCdist;
 
-// (grad, x1, x2, cdist) -> out, the gradient of x1.
+// The gradient of x1. The distances may be absent where the terms do not read them.
 extern const Operator kCdistBackward;
 
-// (grad, x1, x2, cdist) -> (x1_grad, x2_grad) in one pass. x1_grad has kCdistBackward's bits.
+// Both gradients in one pass. That of x1 has kCdistBackward's bits.
 extern const Operator kCdistBackwardBoth;
 
 }  // namespace gradkit

@@ -63,7 +63,8 @@ Problem describe(const Call& call, int x1_input, const TensorMeta& distances,
   const TensorMeta* point_sets = call.inputs + x1_input;
   problem.dtype = point_sets[0].dtype;
   problem.distance_dtype = distances.dtype;
-  problem.p = problem.dtype == DType::kFloat64 ? call.real : static_cast<float>(call.real);
+  const double p = call.attributes[kOrder];
+  problem.p = problem.dtype == DType::kFloat64 ? p : static_cast<float>(p);
   problem.norm = norm_of(problem.p, problem.dtype);
   problem.panels.count = size_at(point_sets[0], 1);
   for (int side : kSides) {

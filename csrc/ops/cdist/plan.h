@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/operator.h"
+#include "ops/cdist/operators.h"
 #include "ops/cdist/work.h"
 
 namespace gradkit::cdist {

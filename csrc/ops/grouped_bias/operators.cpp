@@ -25,25 +25,27 @@ Dims bias_shape(const TensorMeta& rows, const TensorMeta& group_idx) {
   return {group_idx.shape[0], rows.shape[1]};
 }
 
-ResultShapes add_shapes(const Call& call) {
+Dims check_add(const Call& call) {
   const TensorMeta& x = call.inputs[0];
   require_shape(call.inputs[1], bias_shape(x, call.inputs[2]), ", a row for each group of ",
                 x.name);
-  return {x.shape};
+  return {};
 }
 
-ResultShapes grad_shapes(const Call& call) { return {bias_shape(call.inputs[0], call.inputs[1])}; }
+Dims check_sum(const Call& call) { return bias_shape(call.inputs[0], call.inputs[1]); }
 
-constexpr Parameter kAddInputs[] = {
-    {"x", Role::kReplaceable}, {"bias"}, {"group_idx", Role::kIndex}};
-constexpr Parameter kGradInputs[] = {{"grad_y"}, {"group_idx", Role::kIndex}};
-constexpr Parameter kOut[] = {{"out"}};
+constexpr Parameter kGroupIdx{.name = "group_idx", .role = Role::kIndex, .optional = true};
+constexpr Parameter kAddInputs[] = {{"x", Role::kReplaceable}, {"bias"}, kGroupIdx};
+constexpr Parameter kAddOutputs[] = {{.name = "out", .shaped_like = 0}};
+constexpr Parameter kSumInputs[] = {{"grad_y"}, kGroupIdx};
+constexpr Parameter kSumOutputs[] = {{"out"}};
+constexpr const AttributeKey* kGrouping[] = {&kCounts, &kPadded};
 
 }  // namespace
 
-const Operator kGroupedBiasAdd{"grouped_bias_add",     kAddInputs, kOut,
-                               kGroupedAttributeCount, add_shapes, plan_grouped_add};
-const Operator kGroupedBiasAddGrad{"grouped_bias_add_grad", kGradInputs, kOut,
-                                   kGroupedAttributeCount,  grad_shapes, plan_grouped_sum};
+const Operator kGroupedBiasAdd{"grouped_bias_add", kAddInputs, kAddOutputs,
+                               kGrouping,          check_add,  plan_grouped_add};
+const Operator kGroupedBiasAddGrad{
+    "grouped_bias_add_grad", kSumInputs, kSumOutputs, kGrouping, check_sum, plan_grouped_sum};
 
 }  // namespace gradkit

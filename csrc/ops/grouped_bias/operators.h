@@ -4,8 +4,11 @@
 
 namespace gradkit {
 
-// (x, bias, group_idx) -> out and (grad_y, group_idx) -> out; group_idx may be absent.
-// Integers: 1 if group_idx holds counts and 0 if ends; 1 if rows after the last group are allowed.
+// Whether group_idx holds the groups' row counts, and not their ends.
+inline constexpr Attribute<bool> kCounts{"counts"};
+// Whether rows may follow the last group.
+inline constexpr Attribute<bool> kPadded{"padded"};
+
 extern const Operator kGroupedBiasAdd;
 extern const Operator kGroupedBiasAddGrad;
 

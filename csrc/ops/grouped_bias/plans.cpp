@@ -50,8 +50,8 @@ class GroupedPlan : public Plan {
     const TensorMeta &rows = call.inputs[0], &group_idx = call.inputs[index_input];
     const Dims& shape = rows.shape;
     if (group_idx.present()) {
-      index_ = describe_group_index(group_idx, rows, call.integers[kGroupedCounts] != 0,
-                                    call.integers[kGroupedPadded] != 0);
+      index_ =
+          describe_group_index(group_idx, rows, call.attributes[kCounts], call.attributes[kPadded]);
       reserve_scratch({index_.groups, sizeof(int64_t)});
       work_.grouping = {rows.dtype, index_.groups, shape[0], shape[1], true, 0};
     } else {

@@ -10,40 +10,40 @@ constexpr double kValuesPerThread = 1 << 14;
 
 int split_axis(const TensorMeta& x, const Call& call) {
   if (x.rank() == 0) refuse(Reason::kShape, x.name, " has shape (); expected at least 1 dimension");
-  return resolve_dim(call.integers[0], x.rank(), x.name);
+  return resolve_dim(call.attributes[kSplitDim], x.rank(), x.name);
 }
 
 Dims half_shape(const TensorMeta& x, const Call& call) {
   const int axis = split_axis(x, call);
   if (x.shape[axis] % 2 != 0) {
     refuse(Reason::kShape, x.name, " has shape ", x.shape, "; expected an even size along dim ",
-           call.integers[0]);
+           call.attributes[kSplitDim]);
   }
   Dims shape = x.shape;
   shape[axis] /= 2;
   return shape;
 }
 
-ResultShapes swiglu_shapes(const Call& call) { return {half_shape(call.inputs[0], call)}; }
+Dims check_swiglu(const Call& call) { return half_shape(call.inputs[0], call); }
 
-ResultShapes swiglu_grad_shapes(const Call& call) {
+Dims check_swiglu_grad(const Call& call) {
   const TensorMeta& x = call.inputs[1];
   require_shape(call.inputs[0], half_shape(x, call), ", which is ", x.name, "'s shape ", x.shape,
-                " halved along dim ", call.integers[0]);
-  return {x.shape};
+                " halved along dim ", call.attributes[kSplitDim]);
+  return {};
 }
 
-ResultShapes silu_mul_shapes(const Call& call) {
+Dims check_silu_mul(const Call& call) {
   const TensorMeta& gate = call.inputs[0];
   require_shape(call.inputs[1], gate.shape, ", the shape of ", gate.name);
-  return {gate.shape};
+  return {};
 }
 
-ResultShapes silu_mul_grad_shapes(const Call& call) {
+Dims check_silu_mul_grad(const Call& call) {
   const TensorMeta& gate = call.inputs[1];
   for (int other : {2, 0})
     require_shape(call.inputs[other], gate.shape, ", the shape of ", gate.name);
-  return {gate.shape, gate.shape};
+  return {};
 }
 
 // All of a tensor, or one half of it.
@@ -59,10 +59,13 @@ View second_half(const TensorMeta* tensors, int index, int axis) {
   return {tensor, {index, tensor.shape[axis] / 2 * tensor.strides[axis]}};
 }
 
+enum class Direction { kForward, kBackward };
+
 class SwigluPlan final : public Plan {
  public:
-  SwigluPlan(const Call& call, const Dims& shape, std::initializer_list<View> views) {
-    work_.backward = views.size() == kMaxOperands;
+  SwigluPlan(const Call& call, Direction direction, const Dims& shape,
+             std::initializer_list<View> views) {
+    work_.backward = direction == Direction::kBackward;
     ElementwiseLoop& loop = work_.loop;
     int operands = 0;
     for (const View& view : views) loop.sources[operands++] = view.source;
@@ -89,33 +92,33 @@ class SwigluPlan final : public Plan {
   bool empty_;
 };
 
-std::unique_ptr<Plan> plan_views(const Call& call, const Dims& shape,
+std::unique_ptr<Plan> plan_views(const Call& call, Direction direction, const Dims& shape,
                                  std::initializer_list<View> views) {
-  return std::make_unique<SwigluPlan>(call, shape, views);
+  return std::make_unique<SwigluPlan>(call, direction, shape, views);
 }
 
 std::unique_ptr<Plan> plan_swiglu(const Call& call) {
   const int axis = split_axis(call.inputs[0], call);
   return plan_views(
-      call, call.outputs[0].shape,
+      call, Direction::kForward, call.outputs[0].shape,
       {whole(call.inputs, 0), second_half(call.inputs, 0, axis), whole(call.outputs, 0)});
 }
 
 std::unique_ptr<Plan> plan_swiglu_grad(const Call& call) {
   const int axis = split_axis(call.inputs[1], call);
   return plan_views(
-      call, call.inputs[0].shape,
+      call, Direction::kBackward, call.inputs[0].shape,
       {whole(call.inputs, 0), whole(call.inputs, 1), second_half(call.inputs, 1, axis),
        whole(call.outputs, 0), second_half(call.outputs, 0, axis)});
 }
 
 std::unique_ptr<Plan> plan_silu_mul(const Call& call) {
-  return plan_views(call, call.inputs[0].shape,
+  return plan_views(call, Direction::kForward, call.inputs[0].shape,
                     {whole(call.inputs, 0), whole(call.inputs, 1), whole(call.outputs, 0)});
 }
 
 std::unique_ptr<Plan> plan_silu_mul_grad(const Call& call) {
-  return plan_views(call, call.inputs[0].shape,
+  return plan_views(call, Direction::kBackward, call.inputs[0].shape,
                     {whole(call.inputs, 0), whole(call.inputs, 1), whole(call.inputs, 2),
                      whole(call.outputs, 0), whole(call.outputs, 1)});
 }
@@ -124,16 +127,20 @@ constexpr Parameter kPacked[] = {{"x"}};
 constexpr Parameter kGradAndPacked[] = {{"y_grad"}, {"x", Role::kReplaceable}};
 constexpr Parameter kHalves[] = {{"gate", Role::kReplaceable}, {"up", Role::kReplaceable}};
 constexpr Parameter kGradAndHalves[] = {{"y_grad"}, {"gate"}, {"up"}};
-constexpr Parameter kOut[] = {{"out"}};
-constexpr Parameter kHalfGradients[] = {{"gate_grad"}, {"up_grad"}};
+constexpr Parameter kHalved[] = {{"out"}};
+constexpr Parameter kPackedGradient[] = {{.name = "out", .shaped_like = 1}};
+constexpr Parameter kProduct[] = {{.name = "out", .shaped_like = 0}};
+constexpr Parameter kHalfGradients[] = {{.name = "gate_grad", .shaped_like = 1},
+                                        {.name = "up_grad", .shaped_like = 2}};
+constexpr const AttributeKey* kSplit[] = {&kSplitDim};
 
 }  // namespace
 
-const Operator kSwiglu{"swiglu", kPacked, kOut, 1, swiglu_shapes, plan_swiglu};
-const Operator kSwigluGrad{"swiglu_grad",      kGradAndPacked,  kOut, 1,
-                           swiglu_grad_shapes, plan_swiglu_grad};
-const Operator kSiluMul{"silu_mul", kHalves, kOut, 0, silu_mul_shapes, plan_silu_mul};
-const Operator kSiluMulGrad{"silu_mul_grad",      kGradAndHalves,    kHalfGradients, 0,
-                            silu_mul_grad_shapes, plan_silu_mul_grad};
+const Operator kSwiglu{"swiglu", kPacked, kHalved, kSplit, check_swiglu, plan_swiglu};
+const Operator kSwigluGrad{"swiglu_grad", kGradAndPacked,    kPackedGradient,
+                           kSplit,        check_swiglu_grad, plan_swiglu_grad};
+const Operator kSiluMul{"silu_mul", kHalves, kProduct, {}, check_silu_mul, plan_silu_mul};
+const Operator kSiluMulGrad{"silu_mul_grad",     kGradAndHalves,    kHalfGradients, {},
+                            check_silu_mul_grad, plan_silu_mul_grad};
 
 }  // namespace gradkit

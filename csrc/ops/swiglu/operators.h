@@ -4,11 +4,13 @@
 
 namespace gradkit {
 
-// (x) -> out and (y_grad, x) -> out. Integers: dim.
+inline constexpr Attribute<int64_t> kSplitDim{"dim"};
+
+// On one tensor that holds both halves.
 extern const Operator kSwiglu;
 extern const Operator kSwigluGrad;
 
-// (gate, up) -> out and (y_grad, gate, up) -> (gate_grad, up_grad).
+// On two tensors.
 extern const Operator kSiluMul;
 extern const Operator kSiluMulGrad;
 

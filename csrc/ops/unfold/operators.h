@@ -4,10 +4,14 @@
 
 namespace gradkit {
 
-// (x) -> out. Integers: dim, size, step. The result is a view, so there is only the shape rule.
+inline constexpr Attribute<Dims> kInputSizes{"input_sizes"};
+inline constexpr Attribute<int64_t> kWindowDim{"dim"};
+inline constexpr Attribute<int64_t> kWindowSize{"size"};
+inline constexpr Attribute<int64_t> kWindowStep{"step"};
+
+// The result is a view, so there is only the shape rule.
 extern const Operator kUnfold;
 
-// (grad_out) -> out. Integers: dim, size, step, and then the input's sizes.
 extern const Operator kUnfoldGrad;
 
 }  // namespace gradkit

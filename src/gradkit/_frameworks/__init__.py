@@ -6,7 +6,7 @@ no framework. Each has:
 - `operand(function, name, array)`: refuses what cannot be read safely, and returns something that
   the native core reads without a copy.
 - `output(function, array)`: the same for `out`.
-- `run(operator, operands, integers, real, outputs)`: runs a call whose first argument is of this
+- `run(operator, operands, attributes, outputs)`: runs a call whose first argument is of this
   kind. New results are of this kind too.
 - `export_capsule(operand)`: only where `operand` returns neither a NumPy array nor a capsule.
 - `mark_written(array)`: follows a write to `out`.
@@ -57,8 +57,7 @@ def framework_of(function: str, name: str, array: object) -> ModuleType:
 def call(
     operator: Operator,
     inputs: tuple[Array, ...],
-    integers: tuple[int, ...] = (),
-    real: float = 0.0,
+    attributes: tuple[Any, ...] = (),
     out: Array | None = None,
 ) -> tuple[Array, ...]:
     """Run an operator on any mix of arrays, and return its results or `(out,)`."""
@@ -67,9 +66,9 @@ def call(
             break
     else:
         if out is None:
-            return operator.run(inputs, integers, real, None, _allocate, None, 0)
+            return operator.run(inputs, attributes, None, _allocate, None, 0)
         if type(out) is _ndarray:
-            return operator.run(inputs, integers, real, (out,), None, None, 0)
+            return operator.run(inputs, attributes, (out,), None, None, 0)
 
     function, names = operator.name, operator.inputs
     leader = framework_of(function, names[0], inputs[0])
@@ -78,12 +77,12 @@ def call(
         for name, array in zip(names, inputs, strict=True)
     ])  # fmt: skip
     if out is None:
-        results: tuple[Array, ...] = leader.run(operator, operands, integers, real, None)
+        results: tuple[Array, ...] = leader.run(operator, operands, attributes, None)
         return results
     owner = framework_of(function, "out", out)
     target = owner.output(function, out)
     try:
-        leader.run(operator, operands, integers, real, (_readable(leader, owner, target),))
+        leader.run(operator, operands, attributes, (_readable(leader, owner, target),))
     except (TypeError, ValueError, MemoryError):
         raise
     except BaseException:  # A signal handler has stopped the kernel part of the way through.

@@ -35,13 +35,10 @@ def output(function: str, array: jax.Array) -> Any:
 def run(
     operator: Operator,
     operands: tuple[Any, ...],
-    integers: tuple[int, ...],
-    real: float,
+    attributes: tuple[Any, ...],
     outputs: tuple[Any, ...] | None,
 ) -> tuple[Any, ...]:
-    results = operator.run(
-        operands, integers, real, outputs, numpy_arrays.allocate_aligned, None, 0
-    )
+    results = operator.run(operands, attributes, outputs, numpy_arrays.allocate_aligned, None, 0)
     return tuple(map(_adopt, results)) if outputs is None else outputs
 
 

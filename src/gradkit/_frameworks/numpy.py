@@ -52,11 +52,10 @@ def output(function: str, array: Array) -> Array:
 def run(
     operator: Operator,
     operands: tuple[Any, ...],
-    integers: tuple[int, ...],
-    real: float,
+    attributes: tuple[Any, ...],
     outputs: tuple[Any, ...] | None,
 ) -> tuple[Any, ...]:
-    return operator.run(operands, integers, real, outputs, allocate, None, 0)
+    return operator.run(operands, attributes, outputs, allocate, None, 0)
 
 
 def mark_written(array: object) -> None:

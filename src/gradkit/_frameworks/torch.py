@@ -7,17 +7,12 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from gradkit import _triton
 from gradkit._native import Operator
+from gradkit._torch_tensors import allocate, describe, export_capsule
+from gradkit._triton.entrance import entrance
 
-DTYPES = {
-    "float32": torch.float32,
-    "float16": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "float64": torch.float64,
-}
+__all__ = ["describe", "export_capsule", "mark_written", "operand", "output", "run", "windows"]
 
-export_capsule = torch._C._to_dlpack
 _is_tracing = torch._C._is_tracing
 _is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
@@ -89,33 +84,21 @@ def output(function: str, tensor: torch.Tensor) -> torch.Tensor:
     return tensor
 
 
-def allocate(shape: tuple[int, ...], dtype: str) -> torch.Tensor:
-    try:
-        return torch.empty(shape, dtype=DTYPES[dtype], device="cpu")
-    except RuntimeError as error:
-        raise MemoryError from error
-
-
 def run(
     operator: Operator,
     operands: tuple[Any, ...],
-    integers: tuple[int, ...],
-    real: float,
+    attributes: tuple[Any, ...],
     outputs: tuple[Any, ...] | None,
 ) -> tuple[Any, ...]:
     if _BACKEND or operands[0].is_cuda:
-        kernels = _triton.entrance(operator.name, _BACKEND, operands[0].is_cuda)
-        return kernels(operator, operands, integers, real, outputs)
+        kernels = entrance(operator.name, _BACKEND, operands[0].is_cuda)
+        return kernels(operator, operands, attributes, outputs)
     threads = torch.get_num_threads()
-    return operator.run(operands, integers, real, outputs, allocate, export_capsule, threads)
+    return operator.run(operands, attributes, outputs, allocate, export_capsule, threads)
 
 
 def mark_written(tensor: torch.Tensor) -> None:
     torch.autograd.graph.increment_version(tensor)
-
-
-def describe(tensor: torch.Tensor) -> tuple[tuple[int, ...], str]:
-    return tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
 
 
 def windows(

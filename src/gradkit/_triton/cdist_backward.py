@@ -70,10 +70,11 @@ def cdist_backward(
     grad: torch.Tensor,
     x1: torch.Tensor,
     x2: torch.Tensor,
-    cdist: torch.Tensor,
+    cdist: torch.Tensor | None,
     out: torch.Tensor,
     p: float,
 ) -> None:
+    cdist = grad if cdist is None else cdist
     _gradient(grad, x1, x2, _usable_distances(x1, x2, cdist, p), out, p)
 
 
@@ -81,11 +82,12 @@ def cdist_backward_both(
     grad: torch.Tensor,
     x1: torch.Tensor,
     x2: torch.Tensor,
-    cdist: torch.Tensor,
+    cdist: torch.Tensor | None,
     x1_grad: torch.Tensor,
     x2_grad: torch.Tensor,
     p: float,
 ) -> None:
+    cdist = grad if cdist is None else cdist
     cdist = _usable_distances(x1, x2, cdist, p)
     _gradient(grad, x1, x2, cdist, x1_grad, p)
     _gradient(grad.mT, x2, x1, cdist.mT, x2_grad, p)

@@ -53,7 +53,9 @@ class _Tile(NamedTuple):
     warps: int
 
 
-def cdist(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, p: float) -> None:
+def cdist(
+    x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, p: float, unrounded: bool = False
+) -> None:
     if out.numel() == 0 or x1.shape[-1] == 0:
         out.zero_()
         return

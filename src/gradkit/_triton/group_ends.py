@@ -7,14 +7,14 @@ from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import numpy.typing as npt
 import torch
 import triton
 import triton.language as tl
 
-from gradkit._frameworks import numpy as numpy_arrays
-from gradkit._frameworks.torch import export_capsule
-from gradkit._grouped_bias import check_entries
-from gradkit._native import Operator
+from gradkit._group_index import check_entries
+from gradkit._native import operators
+from gradkit._torch_tensors import export_capsule
 from gradkit._triton.layout import block_indices
 
 _CHECKED_AT_ONCE = tl.constexpr(128)
@@ -22,7 +22,7 @@ _SEARCHED_AT_ONCE = tl.constexpr(64)
 
 
 def ends_on_device(
-    operator: Operator, group_idx: Any, rows: torch.Tensor, groups: int, counts: int, padded: int
+    function: str, group_idx: Any, rows: torch.Tensor, groups: int, counts: bool, padded: bool
 ) -> torch.Tensor | None:
     """The ends, beside `rows`, of a group index whose type and shape have been checked."""
     if group_idx is None:
@@ -33,13 +33,13 @@ def ends_on_device(
             return group_idx.cumsum(0, dtype=torch.int64) if counts else group_idx
         group_idx = np.empty(0, np.int64)
     entries = _host_copy(group_idx)
-    check_entries(operator, entries, len(rows), (counts, padded))
+    check_entries(operators[function], entries, len(rows), (counts, padded), len(entries))
     ends = torch.from_numpy(entries.cumsum() if counts else entries)
     # From pageable memory, the copy has taken the values by the time it returns.
     return ends.to(rows.device, non_blocking=True)
 
 
-def _host_copy(group_idx: Any) -> numpy_arrays.Array:
+def _host_copy(group_idx: Any) -> npt.NDArray[np.int64]:
     if not isinstance(group_idx, np.ndarray):
         capsule = export_capsule(group_idx) if isinstance(group_idx, torch.Tensor) else group_idx
         group_idx = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))

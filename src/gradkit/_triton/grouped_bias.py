@@ -11,7 +11,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gradkit._triton.group_ends import check_ends, group_of, group_of_one, rows_of
+from gradkit._triton.group_ends import check_ends, ends_on_device, group_of, group_of_one, rows_of
 from gradkit._triton.launch import (
     Launch,
     await_previous,
@@ -56,8 +56,14 @@ _PARTIALS_PROGRAMS = 1024
 
 
 def grouped_bias_add(
-    x: torch.Tensor, bias: torch.Tensor, ends: torch.Tensor | None, out: torch.Tensor, padded: int
+    x: torch.Tensor,
+    bias: torch.Tensor,
+    group_idx: object,
+    out: torch.Tensor,
+    counts: bool,
+    padded: bool,
 ) -> None:
+    ends = ends_on_device("grouped_bias_add", group_idx, x, len(bias), counts, padded)
     if ends is None and out.numel() == 0:
         return
     _plan_add(x, bias, ends, out, padded)(x, bias, ends, out)
@@ -85,8 +91,9 @@ def _plan_add(
 
 
 def grouped_bias_add_grad(
-    grad_y: torch.Tensor, ends: torch.Tensor | None, out: torch.Tensor, padded: int
+    grad_y: torch.Tensor, group_idx: object, out: torch.Tensor, counts: bool, padded: bool
 ) -> None:
+    ends = ends_on_device("grouped_bias_add_grad", group_idx, grad_y, len(out), counts, padded)
     if out.shape[0] == 0:
         return
     sum_pieces, add_pieces, room = _plan_grad(grad_y, ends, out, padded)

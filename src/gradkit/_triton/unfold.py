@@ -35,7 +35,9 @@ _CELL = 32
 _CELL_SIZE = 16
 
 
-def unfold_grad(grad_out: torch.Tensor, out: torch.Tensor, dim: int, size: int, step: int) -> None:
+def unfold_grad(
+    grad_out: torch.Tensor, out: torch.Tensor, input_sizes: object, dim: int, size: int, step: int
+) -> None:
     if grad_out.numel() == 0:
         out.zero_()
         return

@@ -4,12 +4,11 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
 
 from gradkit._arguments import norm_order
-from gradkit.jax._kernels import kernel, no_integers
-from gradkit.jax._tracing import Array, per_device, require_arrays, result_shapes
+from gradkit.jax._kernels import kernel
+from gradkit.jax._tracing import Array, per_device, require_arrays, result_types
 
 
 def cdist(x1: Array, x2: Array, p: float = 2.0) -> jax.Array:
@@ -24,21 +23,24 @@ def cdist(x1: Array, x2: Array, p: float = 2.0) -> jax.Array:
 
 @partial(jax.jit, static_argnums=2)
 def _traced(x1: jax.Array, x2: jax.Array, p: float) -> jax.Array:
-    (shape,) = result_shapes("cdist", (x1, x2), real=p)
+    (result,) = result_types("cdist", (x1, x2), (p, False))
     # With equal ranks, the dimensions that `vmap` puts in front line up.
-    points = [x.reshape((1,) * (len(shape) - x.ndim) + x.shape) for x in per_device(x1, x2)]
+    points = [x.reshape((1,) * (result.ndim - x.ndim) + x.shape) for x in per_device(x1, x2)]
     return _cdist(p, *points)
+
+
+def _on_any_batch(name: str, inputs: Any, *attributes: Any) -> tuple[jax.Array, ...]:
+    return kernel(name, inputs, attributes, rebatch=lambda batch: attributes)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(0,))
 def _cdist(p: float, x1: jax.Array, x2: jax.Array) -> jax.Array:
-    return kernel("cdist", (x1, x2), real=p, rebatch=no_integers)[0]
+    return _on_any_batch("cdist", (x1, x2), p, False)[0]
 
 
 def _forward(p: float, x1: CustomVJPPrimal, x2: CustomVJPPrimal) -> tuple[jax.Array, Any]:
     # A 16-bit distance would cost the gradient abs(p - 1) roundings.
-    dtype = jnp.float64 if x1.value.dtype == jnp.float64 else jnp.float32
-    (distances,) = kernel("cdist", (x1.value, x2.value), real=p, dtype=dtype, rebatch=no_integers)
+    (distances,) = _on_any_batch("cdist", (x1.value, x2.value), p, True)
     # Residuals become tracers, but their structure stays known: the key names the kernel to run.
     backward = "cdist_backward_both" if x2.perturbed else "cdist_backward"
     return distances.astype(x1.value.dtype), {backward: (x1.value, x2.value, distances)}
@@ -48,7 +50,7 @@ def _backward(p: float, residuals: Any, grad: jax.Array | SymbolicZero) -> Any:
     if isinstance(grad, SymbolicZero):
         return None, None
     ((name, saved),) = residuals.items()
-    gradients = kernel(name, (grad, *saved), real=p, rebatch=no_integers)
+    gradients = _on_any_batch(name, (grad, *saved), p)
     return gradients if len(gradients) == 2 else (*gradients, None)
 
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from gradkit._arguments import GroupIdxType, grouping, listed_group_idx
-from gradkit._grouped_bias import check_entries
+from gradkit._group_index import check_entries
 from gradkit._native import operators
 from gradkit.jax._kernels import kernel
-from gradkit.jax._tracing import Array, per_device, require_arrays, result_shapes
+from gradkit.jax._tracing import Array, per_device, require_arrays, result_types
 
 _NAME = "grouped_bias_add"
 
@@ -54,22 +54,22 @@ def _from_list(entries: Sequence[Any]) -> Array:
     return jnp.array([entry if is_traced else int(entry) for entry, is_traced in pairs])
 
 
-def _check_on_host(x: Array, bias: Array, group_idx: Array, attributes: tuple[int, int]) -> None:
+def _check_on_host(x: Array, bias: Array, group_idx: Array, attributes: tuple[bool, bool]) -> None:
     """JAX is about to cut the entries to 32 bits, which could turn a bad one into a good one."""
     # Dtypes are checked later, once JAX has settled them.
     shapes_only = [np.broadcast_to(np.float32(0), array.shape) for array in (x, bias)]
-    result_shapes(_NAME, (*shapes_only, group_idx), attributes)
-    check_entries(operators[_NAME], group_idx, x.shape[0], attributes)
+    result_types(_NAME, (*shapes_only, group_idx), attributes)
+    check_entries(operators[_NAME], group_idx, x.shape[0], attributes, len(group_idx))
 
 
 @partial(jax.jit, static_argnums=3)
 def _traced(
-    x: jax.Array, bias: jax.Array, group_idx: jax.Array | None, attributes: tuple[int, int]
+    x: jax.Array, bias: jax.Array, group_idx: jax.Array | None, attributes: tuple[bool, bool]
 ) -> jax.Array:
     return _grouped_bias_add(attributes, *per_device(x, bias, group_idx))
 
 
-def _add(attributes: tuple[int, int], *inputs: jax.Array | None) -> jax.Array:
+def _add(attributes: tuple[bool, bool], *inputs: jax.Array | None) -> jax.Array:
     return kernel(_NAME, inputs, attributes)[0]
 
 
@@ -85,11 +85,11 @@ def _toggled(group_idx: jax.Array | None, rows: int) -> jax.Array | None:
     return group_idx ^ all_in_last_group
 
 
-def _forward(attributes: tuple[int, int], x: jax.Array, bias: jax.Array, group_idx: Any) -> Any:
+def _forward(attributes: tuple[bool, bool], x: jax.Array, bias: jax.Array, group_idx: Any) -> Any:
     return _add(attributes, x, bias, group_idx), _toggled(group_idx, len(x))
 
 
-def _backward(attributes: tuple[int, int], residual: jax.Array | None, grad: jax.Array) -> Any:
+def _backward(attributes: tuple[bool, bool], residual: jax.Array | None, grad: jax.Array) -> Any:
     group_idx = _toggled(residual, len(grad))
     # XLA drops the sum when the bias's gradient is not used.
     (bias_grad,) = kernel("grouped_bias_add_grad", (grad, group_idx), attributes)

@@ -5,7 +5,7 @@ from functools import partial
 import jax
 
 from gradkit._arguments import integer
-from gradkit.jax._kernels import kernel, no_integers
+from gradkit.jax._kernels import kernel
 from gradkit.jax._tracing import Array, per_device, require_arrays
 
 
@@ -49,11 +49,11 @@ def _traced_silu_mul(gate: jax.Array, up: jax.Array) -> jax.Array:
 
 
 def _multiply(gate: jax.Array, up: jax.Array) -> jax.Array:
-    return kernel("silu_mul", (gate, up), rebatch=no_integers)[0]
+    return kernel("silu_mul", (gate, up), rebatch=lambda batch: ())[0]
 
 
 _silu_mul = jax.custom_vjp(_multiply)
 _silu_mul.defvjp(
     lambda *inputs: (_multiply(*inputs), inputs),
-    lambda inputs, grad: kernel("silu_mul_grad", (grad, *inputs), rebatch=no_integers),
+    lambda inputs, grad: kernel("silu_mul_grad", (grad, *inputs), rebatch=lambda batch: ()),
 )

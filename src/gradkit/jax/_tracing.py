@@ -20,12 +20,12 @@ def require_arrays(function: str, **arrays: object) -> None:
             raise wrong_kind(function, name, array, "a JAX or NumPy array")
 
 
-def result_shapes(
-    name: str, arrays: Sequence[Array | None], integers: tuple[int, ...] = (), real: float = 0.0
-) -> list[Shape]:
+def result_types(
+    name: str, arrays: Sequence[Array | None], attributes: tuple[Any, ...] = ()
+) -> list[jax.ShapeDtypeStruct]:
     """Raises what the top-level function would for these shapes, dtypes and attributes."""
     specs = tuple(None if array is None else (array.shape, array.dtype.name) for array in arrays)
-    return operators[name].infer(specs, integers, real)
+    return [jax.ShapeDtypeStruct(*spec) for spec in operators[name].infer(specs, attributes)]
 
 
 def varying_axes(*arrays: jax.Array | None) -> frozenset[Any]:

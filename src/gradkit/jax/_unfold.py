@@ -8,7 +8,7 @@ import numpy as np
 
 from gradkit._arguments import window
 from gradkit.jax._kernels import kernel
-from gradkit.jax._tracing import Array, Shape, per_device, require_arrays, result_shapes
+from gradkit.jax._tracing import Array, Shape, per_device, require_arrays, result_types
 
 
 def unfold(x: Array, dim: int, size: int, step: int) -> jax.Array:
@@ -20,7 +20,7 @@ def unfold(x: Array, dim: int, size: int, step: int) -> jax.Array:
 
 @partial(jax.jit, static_argnums=(1, 2, 3))
 def _traced(x: jax.Array, dim: int, size: int, step: int) -> jax.Array:
-    (shape,) = result_shapes("unfold", (x,), (dim, size, step))
+    (result,) = result_types("unfold", (x,), (dim, size, step))
     (x,) = per_device(jnp.atleast_1d(x))
     axis = dim % x.ndim
     if x.shape[axis] > np.iinfo(jnp.result_type(int)).max:
@@ -29,7 +29,7 @@ def _traced(x: jax.Array, dim: int, size: int, step: int) -> jax.Array:
             "or JAX's 64-bit mode"
         )
     # A single window's step is never taken, and may be too large for an index.
-    return _unfold(x.shape, axis, size, min(step, x.shape[axis] + 1), x).reshape(shape)
+    return _unfold(x.shape, axis, size, min(step, x.shape[axis] + 1), x).reshape(result.shape)
 
 
 def _windows(shape: Shape, axis: int, size: int, step: int, x: jax.Array) -> jax.Array:
@@ -43,10 +43,10 @@ def _windows(shape: Shape, axis: int, size: int, step: int, x: jax.Array) -> jax
 def _backward(
     shape: Shape, axis: int, size: int, step: int, _: None, grad: jax.Array
 ) -> tuple[jax.Array, ...]:
-    def integers(batch: Shape) -> tuple[int, ...]:
-        return (len(batch) + axis, size, step, *batch, *shape)
+    def attributes(batch: Shape) -> tuple[Shape, int, int, int]:
+        return (*batch, *shape), len(batch) + axis, size, step
 
-    return kernel("unfold_grad", (grad,), integers(()), rebatch=integers)
+    return kernel("unfold_grad", (grad,), attributes(()), rebatch=attributes)
 
 
 _unfold = jax.custom_vjp(_windows, nondiff_argnums=(0, 1, 2, 3))

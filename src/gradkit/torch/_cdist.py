@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 
 from gradkit._arguments import norm_order
-from gradkit._frameworks.torch import describe
 from gradkit.torch._norm import Norm, differences, summed_per_point
-from gradkit.torch._operation import Compute, Gradients, NativeCall, Operation, Shape
+from gradkit.torch._operation import Compute, Gradients, Operation, Shape
 from gradkit.torch._tensors import (
     check_dense,
-    compute_type,
     fx_node,
     is_autocasting,
     is_fx_proxy,
@@ -62,60 +60,41 @@ def _with_rank(points: Tensor, rank: int) -> Tensor:
 
 
 class Cdist(Operation):
-    """`wide` asks for distances in the compute type."""
-
-    schema = "cdist(Tensor x1, Tensor x2, float p, bool wide) -> Tensor"
+    name = "cdist"
 
     @staticmethod
     def autocast(x1: Tensor, x2: Tensor, *rest: Any) -> tuple[Any, ...]:
         return *[x.float() if x.dtype in _HALF_TYPES else x for x in (x1, x2)], *rest
 
-    def native_call(self, x1: Tensor, x2: Tensor, p: float, wide: bool) -> NativeCall:
-        return (x1, x2), (), p
+    def symbolic_shape(self, x1: Tensor, x2: Tensor, *attributes: Any) -> Shape:
+        return *torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), x1.shape[-2], x2.shape[-2]
 
-    def result_shapes(self, x1: Tensor, x2: Tensor, p: float, wide: bool) -> list[Shape]:
-        batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
-        return [(*batch, x1.shape[-2], x2.shape[-2])]
-
-    def result_type(self, *args: Any) -> torch.dtype:
-        x1, _, _, wide = args
-        return compute_type(x1) if wide else super().result_type(x1)
-
-    def compute(self, *args: Any) -> Any:
-        x1, x2, p, wide = args
-        outputs = None
-        if wide and x1.dtype in _HALF_TYPES:
-            (shape,) = self.native.infer((describe(x1), describe(x2)), (), p)
-            try:
-                outputs = (x1.new_empty(shape, dtype=torch.float32),)
-            except RuntimeError as error:
-                raise MemoryError(
-                    f"cdist: cannot allocate the result, of shape {shape} and dtype float32"
-                ) from error
-        return self.compute_into(outputs, *args)
-
-    def batched(self, mapped: Sequence[bool], x1: Tensor, x2: Tensor, p: float, wide: bool) -> Any:
-        return self(_with_rank(x1, x2.ndim), _with_rank(x2, x1.ndim), p, wide)
+    def batched(
+        self, mapped: Sequence[bool], x1: Tensor, x2: Tensor, p: float, unrounded: bool
+    ) -> Any:
+        return self(_with_rank(x1, x2.ndim), _with_rank(x2, x1.ndim), p, unrounded)
 
     def forward(
-        self, ctx: Any, compute: Compute, x1: Tensor, x2: Tensor, p: float, wide: bool
+        self, ctx: Any, compute: Compute, x1: Tensor, x2: Tensor, p: float, unrounded: bool
     ) -> Any:
         ctx.save_for_forward(x1, x2)
-        ctx.p, ctx.wide = p, wide
+        ctx.p, ctx.unrounded = p, unrounded
         if p in _DISTANCE_FREE or not any(ctx.needs_input_grad):
             ctx.save_for_backward(x1, x2, None)
-            return compute(x1, x2, p, wide)
+            return compute(x1, x2, p, unrounded)
         # A 16-bit distance would cost the gradient abs(p - 1) roundings.
         distances = compute(x1, x2, p, True)
         ctx.save_for_backward(x1, x2, distances)
-        return distances if wide or distances.dtype == x1.dtype else distances.to(dtype=x1.dtype)
+        return (
+            distances if unrounded or distances.dtype == x1.dtype else distances.to(dtype=x1.dtype)
+        )
 
     def backward(self, ctx: Any, grad: Tensor) -> Gradients:
         x1, x2, distances = ctx.saved_tensors
         if distances is not None and torch.is_grad_enabled():
             distances = distances.detach()
         if grad.dtype != x1.dtype:
-            # The gradient of wide distances may not fit in 16 bits. Autograd rounds the results.
+            # An unrounded distance's gradient may not fit in 16 bits. Autograd rounds the results.
             x1, x2 = x1.float(), x2.float()
         if not ctx.needs_input_grad[1]:
             return (_gradient(grad, x1, x2, distances, ctx.p),)
@@ -127,7 +106,7 @@ class Cdist(Operation):
     def jvp(self, ctx: Any, saved: Sequence[Tensor], x1_step: Tensor, x2_step: Tensor) -> Tensor:
         x1, x2 = saved
         tangent = _norm(x1, x2, ctx.p).tangent(differences(x1_step, x2_step))
-        return tangent if ctx.wide else tangent.to(x1.dtype)
+        return tangent if ctx.unrounded else tangent.to(x1.dtype)
 
 
 class _CdistGradients(Operation):
@@ -136,15 +115,6 @@ class _CdistGradients(Operation):
     `cdist` must be the points' distances, or None where p needs none. It only saves finding them
     again, so derivatives flow through the points and none through it.
     """
-
-    def native_call(
-        self, grad: Tensor, x1: Tensor, x2: Tensor, cdist: Tensor | None, p: float
-    ) -> NativeCall:
-        unread = cdist is None and p in _DISTANCE_FREE
-        return (grad, x1, x2, grad if unread else cdist), (), p
-
-    def result_shapes(self, grad: Tensor, x1: Tensor, x2: Tensor, *rest: Any) -> Sequence[Shape]:
-        return (x1.shape, x2.shape)[: len(self.native.outputs)]
 
     def batched(
         self, mapped: Sequence[bool], grad: Tensor, x1: Tensor, x2: Tensor, *rest: Any
@@ -183,15 +153,12 @@ class _CdistGradients(Operation):
         return linear[0] + curved[0], linear[1] + curved[1]
 
 
-_GRADIENT_ARGUMENTS = "(Tensor grad, Tensor x1, Tensor x2, Tensor? cdist, float p)"
-
-
 class CdistGrad(_CdistGradients):
-    schema = f"cdist_backward{_GRADIENT_ARGUMENTS} -> Tensor"
+    name = "cdist_backward"
 
 
 class CdistGradBoth(_CdistGradients):
-    schema = f"cdist_backward_both{_GRADIENT_ARGUMENTS} -> (Tensor, Tensor)"
+    name = "cdist_backward_both"
 
 
 _cdist = Cdist()

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch._subclasses.fake_tensor import FakeTensor
 
 from gradkit._arguments import integers, listed_group_idx, wrong_kind
-from gradkit._grouped_bias import check_entries
+from gradkit._frameworks.torch import export_capsule, operand
+from gradkit._group_index import check_entries
 from gradkit._native import operators
 from gradkit.torch._tensors import check_dense
 
@@ -62,7 +63,10 @@ def _check_on_host(group_idx: Any, x: Tensor, counts: bool, padded: bool) -> Non
             return
         group_idx = listed_group_idx(_FUNCTION, group_idx)
     if (isinstance(group_idx, np.ndarray) or _is_readable(group_idx)) and group_idx.ndim == 1:
-        check_entries(operators[_FUNCTION], group_idx, x.shape[0], (counts, padded))
+        groups = len(group_idx)
+        if isinstance(group_idx, Tensor):
+            group_idx = export_capsule(operand(_FUNCTION, "group_idx", group_idx))
+        check_entries(operators[_FUNCTION], group_idx, x.shape[0], (counts, padded), groups)
 
 
 def _is_readable(index: Tensor) -> bool:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from gradkit._arguments import GroupIdxType, grouping
 from gradkit.torch import _group_idx
-from gradkit.torch._operation import Compute, Gradients, NativeCall, Operation, Shape, save
+from gradkit.torch._operation import Compute, Gradients, Operation, Shape, save
 from gradkit.torch._tensors import check_dense, fx_node, is_autocasting, is_fx_proxy, is_sharded
 
 
@@ -32,7 +32,7 @@ def grouped_bias_add(
         )
     check_dense("grouped_bias_add", "x", x)
     check_dense("grouped_bias_add", "bias", bias)
-    counts, padded = map(bool, grouping("grouped_bias_add", group_idx_type, padded))
+    counts, padded = grouping("grouped_bias_add", group_idx_type, padded)
     index = None if group_idx is None else _group_idx.beside(x, group_idx, counts, padded)
     if is_autocasting(x):
         x, bias = GroupedBiasAdd.autocast(x, bias)
@@ -56,22 +56,13 @@ def _batch_as_rows(rows: Tensor, group_idx: Tensor, counts: bool, padded: bool) 
 
 
 class GroupedBiasAdd(Operation):
-    schema = (
-        "grouped_bias_add(Tensor x, Tensor bias, Tensor? group_idx, bool counts, bool padded)"
-        " -> Tensor"
-    )
+    name = "grouped_bias_add"
 
     @staticmethod
     def autocast(x: Tensor, bias: Tensor, *rest: Any) -> tuple[Any, ...]:
         if x.is_floating_point() and bias.is_floating_point():
             bias = bias.to(x.dtype)
         return x, bias, *rest
-
-    def native_call(self, x: Tensor, bias: Tensor, index: Tensor | None, *mode: bool) -> NativeCall:
-        return (x, bias, index), mode, 0.0
-
-    def result_shapes(self, x: Tensor, *rest: Any) -> list[Shape]:
-        return [x.shape]
 
     def batched(
         self,
@@ -112,16 +103,10 @@ class GroupedBiasAdd(Operation):
 
 
 class GroupedBiasAddGrad(Operation):
-    schema = (
-        "grouped_bias_add_grad(Tensor grad_y, Tensor? group_idx, bool counts, bool padded)"
-        " -> Tensor"
-    )
+    name = "grouped_bias_add_grad"
 
-    def native_call(self, grad_y: Tensor, index: Tensor | None, *mode: bool) -> NativeCall:
-        return (grad_y, index), mode, 0.0
-
-    def result_shapes(self, grad_y: Tensor, index: Tensor | None, *mode: bool) -> list[Shape]:
-        return [((grad_y if index is None else index).shape[0], grad_y.shape[-1])]
+    def symbolic_shape(self, grad_y: Tensor, index: Tensor | None, *mode: bool) -> Shape:
+        return (grad_y if index is None else index).shape[0], grad_y.shape[-1]
 
     def batched(
         self,

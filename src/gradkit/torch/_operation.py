@@ -18,10 +18,9 @@ from torch.autograd import forward_ad
 
 from gradkit._frameworks.torch import check_storage, resolved, run
 from gradkit._native import operators
-from gradkit.torch._tensors import are_plain, check_call, check_devices
+from gradkit.torch._schema import schema_of
+from gradkit.torch._tensors import are_plain, check_call, check_devices, result_dtypes
 
-# The native operator's tensors, integer attributes and real attribute.
-NativeCall: TypeAlias = tuple[tuple[Tensor | None, ...], tuple[int, ...], float]
 Compute: TypeAlias = Callable[..., Any]
 Gradients: TypeAlias = tuple[Tensor | None, ...]
 Shape: TypeAlias = Sequence[int]
@@ -47,19 +46,19 @@ def save(ctx: Any, *tensors: Tensor | None) -> None:
 
 
 class Operation(ABC):
-    """One operator. Its methods take the arguments of `schema`, in which tensors come first.
+    """One operator. Its methods take the native operator's inputs and then its attributes.
 
     Calling the instance runs the operator. Plain tensors in eager mode skip the dispatcher, whose
     round trips through Python cost several times as much as a small kernel.
     """
 
-    schema: ClassVar[str]
+    name: ClassVar[str]
     # Casts the arguments as autocast should. None leaves them as they are.
     autocast: ClassVar[Callable[..., tuple[Any, ...]] | None] = None
 
     def __init__(self) -> None:
-        self.name = LIBRARY.define(self.schema, tags=_TAGS)
         self.native = operators[self.name]
+        LIBRARY.define(schema_of(self.native), tags=_TAGS)
         self.overload = getattr(torch.ops.gradkit, self.name).default
         self.tensor_names = self.native.inputs
         self._tensor_count = len(self.tensor_names)
@@ -81,12 +80,12 @@ class Operation(ABC):
             return self.record(*args, None)
         return self.compute(*args)
 
-    @abstractmethod
-    def native_call(self, *args: Any, **kwargs: Any) -> NativeCall: ...
+    def symbolic_shape(self, *args: Any, **kwargs: Any) -> Shape:
+        """The shape of the results that have no input's, where the core cannot follow the sizes.
 
-    @abstractmethod
-    def result_shapes(self, *args: Any, **kwargs: Any) -> Sequence[Shape]:
-        """For arguments that have passed the native checks. Sizes may be symbolic."""
+        The arguments have passed the native checks.
+        """
+        raise NotImplementedError(f"{self.name} has a result of its own shape, and no rule for it")
 
     @abstractmethod
     def batched(self, mapped: Sequence[bool], /, *args: Any, **kwargs: Any) -> Any:
@@ -106,19 +105,16 @@ class Operation(ABC):
 
     def compute(self, *args: Any) -> Any:
         """Run the kernel on plain tensors."""
-        return self.compute_into(None, *args)
-
-    def compute_into(self, outputs: tuple[Tensor, ...] | None, *args: Any) -> Any:
-        operands, integers, real = self.native_call(*args)
+        operands = args[: self._tensor_count]
         for name, tensor in zip(self.tensor_names, operands, strict=True):
             if tensor is not None:
                 check_storage(self.name, name, tensor)
-        results = run(self.native, operands, integers, real, outputs)
+        results = run(self.native, operands, args[self._tensor_count :], None)
         return results[0] if len(results) == 1 else results
 
-    def result_type(self, *args: Any) -> torch.dtype:
-        dtype: torch.dtype = args[0].dtype
-        return dtype
+    def check(self, *args: Any, batch_dims: int = 0) -> None:
+        """Raise what the kernel would for these shapes, dtypes and attributes."""
+        check_call(self.native, args[: self._tensor_count], args[self._tensor_count :], batch_dims)
 
     def record(self, *args_and_modes: Any) -> Any:
         """Run as an autograd node. The last argument is None on the route past the dispatcher."""
@@ -143,11 +139,15 @@ class Operation(ABC):
         return self.compute(*[resolved(arg) if isinstance(arg, Tensor) else arg for arg in args])
 
     def _fake_kernel(self, *args: Any) -> Any:
-        operands, integers, real = self.native_call(*args)
-        check_devices(self.native, operands)
-        check_call(self.native, operands, integers, real)
-        dtype = self.result_type(*args)
-        results = [args[0].new_empty(shape, dtype=dtype) for shape in self.result_shapes(*args)]
+        check_devices(self.native, args[: self._tensor_count])
+        self.check(*args)
+        dtypes = result_dtypes(self.native, args[0], args[self._tensor_count :])
+        results = [
+            args[0].new_empty(
+                self.symbolic_shape(*args) if like is None else args[like].shape, dtype=dtype
+            )
+            for like, dtype in zip(self.native.shaped_like, dtypes, strict=True)
+        ]
         return results[0] if len(results) == 1 else tuple(results)
 
     def _autocast_kernel(self, *args: Any) -> Any:
@@ -164,7 +164,7 @@ class Operation(ABC):
                 batch[position] = tensor.movedim(dim, 0)
             elif tensor is not None:
                 batch[position] = tensor.expand(info.batch_size, *tensor.shape)
-        check_call(self.native, *self.native_call(*batch), batch_dims=1)
+        self.check(*batch, batch_dims=1)
         results = self.batched([dim is not None for dim in tensor_dims], *batch)
         return results, (0,) * len(results) if isinstance(results, tuple) else 0
 

@@ -140,9 +140,7 @@ class _State:
 _state = _State()
 
 
-def _is_covered(
-    operator: Operator, tensors: Sequence[Tensor], integers: Sequence[int], real: float
-) -> bool:
+def _is_covered(operator: Operator, tensors: Sequence[Tensor], attributes: Sequence[Any]) -> bool:
     """Bad arguments are not covered either, so that callers keep PyTorch's errors."""
     device = tensors[0].device
     if device.type not in _state.devices:
@@ -151,7 +149,7 @@ def _is_covered(
         if tensor.device != device or not is_dense(tensor) or not _knows_our_operators(tensor):
             return False
     try:
-        check_call(operator, tensors, integers, real)
+        check_call(operator, tensors, attributes)
     except (TypeError, ValueError, MemoryError):
         return False
     return True
@@ -169,7 +167,7 @@ def _cdist(
 ) -> Any:
     covered = mode in _COMPUTE_MODES and (
         (is_sharded(x1) and is_sharded(x2) and x1.device.type in _state.devices)
-        or _is_covered(operators["cdist"], (x1, x2), (), p)
+        or _is_covered(operators["cdist"], (x1, x2), (p, False))
     )
     _state.count("cdist", covered)
     return cdist(x1, x2, p) if covered else original.call_boxed(keys, x1, x2, p, mode)
@@ -178,7 +176,7 @@ def _cdist(
 def _unfold_backward(
     original: Any, keys: Any, grad: Tensor, input_sizes: Sequence[int], *window: int
 ) -> Any:
-    covered = _is_covered(unfold_grad.native, (grad,), (*window, *input_sizes), 0.0)
+    covered = _is_covered(unfold_grad.native, (grad,), (input_sizes, *window))
     _state.count("unfold_backward", covered)
     if covered:
         return unfold_grad(grad, input_sizes, *window)

@@ -14,13 +14,13 @@ import torch
 from torch import Tensor, fx, nn
 
 from gradkit._arguments import wrong_kind
-from gradkit._frameworks.torch import DTYPES
+from gradkit._torch_tensors import FLOAT_DTYPES
 from gradkit.torch._swiglu import SiluMul, silu_mul, swiglu
 from gradkit.torch._tensors import is_dense
 
 # PyTorch's and Transformers'.
 _SILU_CLASSES = ("SiLU", "SiLUActivation")
-_DTYPES = tuple(DTYPES.values())
+_DTYPES = tuple(FLOAT_DTYPES.values())
 _DEVICES = ("cpu", "cuda", "meta")
 
 

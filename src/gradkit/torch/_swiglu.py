@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from gradkit._arguments import integer
-from gradkit.torch._operation import Compute, Gradients, NativeCall, Operation, Shape, save
+from gradkit.torch._operation import Compute, Gradients, Operation, Shape, save
 from gradkit.torch._tensors import (
     check_dense,
     fx_node,
@@ -94,7 +94,7 @@ def _past_batch(dim: int) -> int:
 
 
 class SiluMul(Operation):
-    schema = "silu_mul(Tensor gate, Tensor up) -> Tensor"
+    name = "silu_mul"
 
     @staticmethod
     def autocast(gate: Tensor, up: Tensor) -> tuple[Tensor, Tensor]:
@@ -102,12 +102,6 @@ class SiluMul(Operation):
             return gate, up
         wider = torch.promote_types(gate.dtype, up.dtype)
         return gate.to(wider), up.to(wider)
-
-    def native_call(self, gate: Tensor, up: Tensor) -> NativeCall:
-        return (gate, up), (), 0.0
-
-    def result_shapes(self, gate: Tensor, up: Tensor) -> list[Shape]:
-        return [gate.shape]
 
     def batched(self, mapped: Sequence[bool], gate: Tensor, up: Tensor) -> Any:
         return self(gate, up)
@@ -125,13 +119,7 @@ class SiluMul(Operation):
 
 
 class SiluMulGrad(Operation):
-    schema = "silu_mul_grad(Tensor y_grad, Tensor gate, Tensor up) -> (Tensor, Tensor)"
-
-    def native_call(self, y_grad: Tensor, gate: Tensor, up: Tensor) -> NativeCall:
-        return (y_grad, gate, up), (), 0.0
-
-    def result_shapes(self, y_grad: Tensor, gate: Tensor, up: Tensor) -> list[Shape]:
-        return [gate.shape, up.shape]
+    name = "silu_mul_grad"
 
     def batched(self, mapped: Sequence[bool], *tensors: Tensor) -> Any:
         return self(*tensors)
@@ -154,15 +142,12 @@ class SiluMulGrad(Operation):
 
 
 class Swiglu(Operation):
-    schema = "swiglu(Tensor x, int dim) -> Tensor"
+    name = "swiglu"
 
-    def native_call(self, x: Tensor, dim: int) -> NativeCall:
-        return (x,), (dim,), 0.0
-
-    def result_shapes(self, x: Tensor, dim: int) -> list[Shape]:
+    def symbolic_shape(self, x: Tensor, dim: int) -> Shape:
         shape = list(x.shape)
         shape[dim] //= 2
-        return [shape]
+        return shape
 
     def batched(self, mapped: Sequence[bool], x: Tensor, dim: int) -> Any:
         return self(x, _past_batch(dim))
@@ -180,13 +165,7 @@ class Swiglu(Operation):
 
 
 class SwigluGrad(Operation):
-    schema = "swiglu_grad(Tensor y_grad, Tensor x, int dim) -> Tensor"
-
-    def native_call(self, y_grad: Tensor, x: Tensor, dim: int) -> NativeCall:
-        return (y_grad, x), (dim,), 0.0
-
-    def result_shapes(self, y_grad: Tensor, x: Tensor, dim: int) -> list[Shape]:
-        return [x.shape]
+    name = "swiglu_grad"
 
     def batched(self, mapped: Sequence[bool], y_grad: Tensor, x: Tensor, dim: int) -> Any:
         return self(y_grad, x, _past_batch(dim))

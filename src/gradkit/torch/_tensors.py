@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.fx import Proxy
 
 from gradkit._arguments import wrong_kind
-from gradkit._frameworks.torch import describe
 from gradkit._native import Operator
+from gradkit._torch_tensors import DTYPES, describe
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _PLAIN_KEYS = (
@@ -99,8 +99,7 @@ def widened(*tensors: Tensor) -> list[Tensor]:
 def check_call(
     operator: Operator,
     operands: Sequence[Tensor | None],
-    integers: Sequence[int],
-    real: float,
+    attributes: Sequence[Any],
     batch_dims: int = 0,
 ) -> None:
     """Raise what the kernel would for these shapes and dtypes, less `batch_dims` leading sizes.
@@ -118,16 +117,27 @@ def check_call(
         if None in sizes:
             return
         specs.append((sizes, dtype))
-    attributes = _examples(integers)
-    if None not in attributes:
-        operator.infer(tuple(specs), attributes, real)
+    examples = _examples(attributes)
+    if None not in examples:
+        operator.infer(tuple(specs), examples)
+
+
+def result_dtypes(
+    operator: Operator, first: Tensor, attributes: Sequence[Any]
+) -> list[torch.dtype]:
+    """No type depends on a size, so any value will do for an attribute that has no example."""
+    examples = [
+        (() if kind == "integers" else 0) if example is None else example
+        for example, (_, kind) in zip(_examples(attributes), operator.attributes, strict=True)
+    ]
+    return [DTYPES[name] for name in operator.result_dtypes(describe(first)[1], tuple(examples))]
 
 
 def check_devices(operator: Operator, operands: Sequence[Tensor | None]) -> None:
     first = operands[0]
     assert first is not None
     for name, tensor in zip(operator.inputs, operands, strict=True):
-        if tensor is None or (name == "group_idx" and tensor.is_cpu):
+        if tensor is None or (name in operator.indices and tensor.is_cpu):
             continue
         if tensor.device != first.device:
             raise TypeError(
@@ -136,5 +146,13 @@ def check_devices(operator: Operator, operands: Sequence[Tensor | None]) -> None
             )
 
 
-def _examples(sizes: Sequence[int | torch.SymInt]) -> tuple[Any, ...]:
-    return tuple([size if isinstance(size, int) else size.node.hint for size in sizes])
+def _examples(values: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([_example(value) for value in values])
+
+
+def _example(value: Any) -> Any:
+    """None for a size that depends on data, and for a list that holds one."""
+    if isinstance(value, (list, tuple)):
+        entries = _examples(value)
+        return None if None in entries else entries
+    return value if isinstance(value, (int, float)) else value.node.hint

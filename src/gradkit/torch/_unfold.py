@@ -12,12 +12,11 @@ from gradkit.torch._operation import (
     LIBRARY,
     Compute,
     Gradients,
-    NativeCall,
     Operation,
     Shape,
     untraced,
 )
-from gradkit.torch._tensors import check_call, check_dense, fx_node, is_fx_proxy, is_sharded
+from gradkit.torch._tensors import check_dense, fx_node, is_fx_proxy, is_sharded
 
 _autograd = torch._C._autograd
 
@@ -53,7 +52,7 @@ def _has_vectorized_tangent(x: Tensor) -> bool:
 class Unfold(Operation):
     """PyTorch cannot functionalize a custom view, so below autograd this is its own `unfold`."""
 
-    schema = "unfold(Tensor(a) x, int dim, int size, int step) -> Tensor(a)"
+    name = "unfold"
 
     def register_kernels(self) -> None:
         for key in ("CompositeImplicitAutograd", "Functionalize"):
@@ -63,7 +62,7 @@ class Unfold(Operation):
             LIBRARY.impl(self.name, untraced(self.autograd_kernel), key)
 
     def compute(self, *args: Any) -> Tensor:
-        check_call(self.native, *self.native_call(*args))
+        self.check(*args)
         return _windows(*args)
 
     below_autograd = compute
@@ -82,12 +81,6 @@ class Unfold(Operation):
             _autograd._set_creation_meta(windows, kind)
         return windows
 
-    def native_call(self, x: Tensor, *window: int) -> NativeCall:
-        return (x,), window, 0.0
-
-    def result_shapes(self, x: Tensor, *window: int) -> list[Shape]:
-        return [_windows(x, *window).shape]
-
     def batched(self, mapped: Sequence[bool], x: Tensor, dim: int, size: int, step: int) -> Any:
         if x.ndim == 1:
             return self(x.unsqueeze(1), 1, size, step).select(1, 0)
@@ -105,15 +98,10 @@ class Unfold(Operation):
 
 
 class UnfoldGrad(Operation):
-    schema = (
-        "unfold_grad(Tensor grad_out, SymInt[] input_sizes, int dim, int size, int step) -> Tensor"
-    )
+    name = "unfold_grad"
 
-    def native_call(self, grad_out: Tensor, input_sizes: Shape, *window: int) -> NativeCall:
-        return (grad_out,), (*window, *input_sizes), 0.0
-
-    def result_shapes(self, grad_out: Tensor, input_sizes: Shape, *window: int) -> list[Shape]:
-        return [input_sizes]
+    def symbolic_shape(self, grad_out: Tensor, input_sizes: Shape, *window: int) -> Shape:
+        return input_sizes
 
     def batched(
         self, mapped: Sequence[bool], grad_out: Tensor, sizes: Shape, dim: int, size: int, step: int

@@ -134,7 +134,7 @@ def test_float32_distances_and_both_gradients(dtype, p):
     grad = on_device(normal((2, 3, 5, 6), dtype, 2))
     distances = checked("cdist", x1, x2, p, out=torch.empty_like(grad, dtype=torch.float32))
     both = _native.operators["cdist_backward_both"]
-    x1_grad, x2_grad = run(both, (grad, x1, x2, distances), (), p, None)
+    x1_grad, x2_grad = run(both, (grad, x1, x2, distances), (p,), None)
     assert_same_bits(x1_grad, checked("cdist_backward", grad, x1, x2, distances, p))
     assert_within_bound("cdist_backward", x2_grad, grad.mT, x2, x1, distances.mT, p)
 

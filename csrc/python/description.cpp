@@ -1,0 +1,72 @@
+#include "python/description.h"
+
+namespace gradkit::python {
+namespace {
+
+nb::tuple names_of(std::span<const Parameter> parameters) {
+  nb::list names;
+  for (const Parameter& parameter : parameters) names.append(parameter.name);
+  return nb::tuple(names);
+}
+
+void read_integers(const char* name, nb::handle sequence, Dims& integers) {
+  if (nb::len(sequence) > size_t{kMaxRank}) {
+    refuse(Reason::kShape, name, " has ", nb::len(sequence), " dimensions; expected at most ",
+           kMaxRank - 1);
+  }
+  for (size_t i = 0, count = nb::len(sequence); i < count; ++i)
+    integers.push_back(nb::cast<int64_t>(sequence[i]));
+}
+
+}  // namespace
+
+Description::Description(const Operator& described)
+    : op(&described), inputs(names_of(op->inputs)), outputs(names_of(op->outputs)) {
+  constexpr const char* kKindNames[] = {"flag", "integer", "real", "integers"};
+  nb::list keys, optional_names, index_names, sources;
+  for (const AttributeKey* key : op->attributes)
+    keys.append(nb::make_tuple(key->name, kKindNames[static_cast<int>(key->kind)]));
+  for (const Parameter& input : op->inputs) {
+    if (input.optional) optional_names.append(input.name);
+    if (input.role == Role::kIndex) index_names.append(input.name);
+  }
+  for (const Parameter& output : op->outputs) {
+    if (output.role == Role::kIndex) index_names.append(output.name);
+    sources.append(output.shaped_like == kOwnShape ? nb::none() : nb::cast(output.shaped_like));
+  }
+  attributes = nb::tuple(keys);
+  optional = nb::tuple(optional_names);
+  indices = nb::tuple(index_names);
+  shaped_like = nb::tuple(sources);
+}
+
+void read_attributes(const Operator& op, const nb::tuple& values, Attributes& attributes) {
+  if (values.size() != op.attributes.size()) {
+    refuse(Reason::kValue, "got ", values.size(), " attributes; expected ", op.attributes.size());
+  }
+  for (size_t i = 0; const AttributeKey* key : op.attributes) {
+    const nb::handle value = values[i++];
+    AttributeValue& slot = attributes.slot_for(*key);
+    switch (key->kind) {
+      case AttributeKind::kFlag:
+        slot = nb::cast<bool>(value);
+        break;
+      case AttributeKind::kInteger:
+        slot = nb::cast<int64_t>(value);
+        break;
+      case AttributeKind::kReal:
+        slot = nb::cast<double>(value);
+        break;
+      case AttributeKind::kIntegers:
+        read_integers(key->name, value, slot.emplace<Dims>());
+    }
+  }
+}
+
+nb::tuple to_tuple(const Dims& dims) {
+  nb::list list;
+  for (int64_t value : dims) list.append(value);
+  return nb::tuple(list);
+}
+
+}  // namespace gradkit::python

@@ -1,0 +1,26 @@
+// An operator's description as Python reads it, and its attributes as Python gives them.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include "core/operator.h"
+
+namespace gradkit::python {
+
+namespace nb = nanobind;
+
+// nanobind wraps this rather than Operator, which is constant and lives as long as the process.
+// src/gradkit/_native.pyi says what the members hold.
+struct Description {
+  explicit Description(const Operator& described);
+
+  const Operator* op;
+  nb::tuple inputs, outputs, attributes, optional, indices, shaped_like;
+};
+
+// `values` are in the order of the operator's attributes, and of their kinds.
+void read_attributes(const Operator& op, const nb::tuple& values, Attributes& attributes);
+
+nb::tuple to_tuple(const Dims& dims);
+
+}  // namespace gradkit::python

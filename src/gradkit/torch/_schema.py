@@ -1,0 +1,21 @@
+"""The schema of `torch.ops.gradkit.<name>`, from a native operator's description.
+
+Exported programs name these schemas, so an argument may be added but never renamed or removed.
+"""
+
+from gradkit._native import Operator
+
+_TYPES = {"flag": "bool", "integer": "int", "real": "float", "integers": "SymInt[]"}
+# Where stored programs spell an operator's attribute differently.
+_STORED_NAMES = {("cdist", "unrounded"): "wide"}
+
+
+def schema_of(operator: Operator) -> str:
+    tensor = "Tensor(a)" if operator.is_view else "Tensor"
+    inputs = [f"{tensor}{'?' * (name in operator.optional)} {name}" for name in operator.inputs]
+    attributes = [
+        f"{_TYPES[kind]} {_STORED_NAMES.get((operator.name, name), name)}"
+        for name, kind in operator.attributes
+    ]
+    results = ", ".join([tensor] * len(operator.outputs))
+    return f"{operator.name}({', '.join(inputs + attributes)}) -> ({results})"

@@ -1,0 +1,32 @@
+"""Exported programs name these schemas: an argument may be added only with a default."""
+
+import pytest
+import torch
+
+import gradkit.torch  # noqa: F401
+from gradkit import _native
+
+GRADIENT = "(Tensor grad, Tensor x1, Tensor x2, Tensor? cdist, float p)"
+SCHEMAS = {
+    "cdist": "(Tensor x1, Tensor x2, float p, bool wide) -> Tensor",
+    "cdist_backward": f"{GRADIENT} -> Tensor",
+    "cdist_backward_both": f"{GRADIENT} -> (Tensor, Tensor)",
+    "grouped_bias_add": (
+        "(Tensor x, Tensor bias, Tensor? group_idx, bool counts, bool padded) -> Tensor"
+    ),
+    "grouped_bias_add_grad": (
+        "(Tensor grad_y, Tensor? group_idx, bool counts, bool padded) -> Tensor"
+    ),
+    "silu_mul": "(Tensor gate, Tensor up) -> Tensor",
+    "silu_mul_grad": "(Tensor y_grad, Tensor gate, Tensor up) -> (Tensor, Tensor)",
+    "swiglu": "(Tensor x, int dim) -> Tensor",
+    "swiglu_grad": "(Tensor y_grad, Tensor x, int dim) -> Tensor",
+    "unfold": "(Tensor(a) x, int dim, int size, int step) -> Tensor(a)",
+    "unfold_grad": "(Tensor grad_out, SymInt[] input_sizes, int dim, int size, int step) -> Tensor",
+}
+
+
+@pytest.mark.parametrize("name", _native.operators)
+def test_the_schema_is_the_stored_one(name):
+    schema = getattr(torch.ops.gradkit, name).default._schema
+    assert str(schema) == f"gradkit::{name}{SCHEMAS[name]}"
