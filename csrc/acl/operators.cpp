@@ -13,9 +13,9 @@
 #include "aclnnop/aclnn_swi_glu.h"
 #include "aclnnop/aclnn_swi_glu_grad.h"
 #include "aclnnop/aclnn_unfold_grad.h"
+#include "ops/gated/operators.h"
 #include "ops/grouped_bias/operators.h"
-#include "ops/swiglu/operators.h"
-#include "ops/unfold/operators.h"
+#include "ops/windows/operators.h"
 
 namespace gradkit::acl {
 namespace {

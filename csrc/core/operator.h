@@ -57,6 +57,9 @@ struct Operator {
   Dims (*check_shapes)(const Call& call);
   // Gets a call that has passed every check; its tensors may be empty. Null for a view.
   std::unique_ptr<Plan> (*plan)(const Call& call);
+  // Every name that its plans' describe() can give, with spaces between them. The tests insist on
+  // reaching each.
+  const char* paths = "";
 };
 
 struct Result {

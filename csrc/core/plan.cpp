@@ -5,6 +5,14 @@
 
 namespace gradkit {
 
+std::string names_of_taken(std::initializer_list<NamedPath> paths) {
+  std::string names;
+  for (const NamedPath& path : paths) {
+    if (path.taken) names.append(names.empty() ? "" : " ").append(path.name);
+  }
+  return names;
+}
+
 void Plan::run(Launch launch) const {
   if (scratch_bytes_ > 0) {
     launch.scratch += -reinterpret_cast<uintptr_t>(launch.scratch) % kLineBytes;

@@ -9,6 +9,14 @@
 
 namespace gradkit {
 
+struct NamedPath {
+  const char* name;
+  bool taken;
+};
+
+// For Plan::describe: the names of those that are taken.
+std::string names_of_taken(std::initializer_list<NamedPath> paths);
+
 // A checked call, split into work. It holds no addresses, and may run many times, also at once.
 class Plan {
  public:
@@ -17,8 +25,9 @@ class Plan {
   // Includes the slack to align it, so the buffer may start anywhere.
   int64_t scratch_bytes() const { return scratch_bytes_ ? scratch_bytes_ + kLineBytes - 1 : 0; }
 
-  // The names of the paths that a run takes, with spaces between them. docs/architecture.md lists
-  // them.
+  // The names of the paths that a run takes, with spaces between them; none if it has nothing to
+  // write. Where the addresses or the contents of an index have a say, it names what a run may
+  // take. docs/architecture.md lists them.
   virtual std::string describe() const { return ""; }
 
   // Throws Interrupted, or a Refusal of the contents of an index tensor before any output is

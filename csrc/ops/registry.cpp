@@ -1,9 +1,9 @@
 #include "ops/registry.h"
 
 #include "ops/cdist/operators.h"
+#include "ops/gated/operators.h"
 #include "ops/grouped_bias/operators.h"
-#include "ops/swiglu/operators.h"
-#include "ops/unfold/operators.h"
+#include "ops/windows/operators.h"
 
 namespace gradkit {
 

@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 
 #include <algorithm>
+#include <optional>
 
 #include "core/memory.h"
 #include "ops/registry.h"
@@ -59,6 +60,20 @@ nb::list result_dtypes(const Operator& op, const char* values, nb::tuple attribu
   });
 }
 
+// What tests have every call planned for, in place of this machine.
+struct Machine {
+  int64_t cache_bytes;
+  Streams streams;
+};
+std::optional<Machine> pretended_machine;
+
+void pretend_machine(int64_t cache_bytes, int streams) {
+  if (cache_bytes < 0 || streams < 0 || streams > static_cast<int>(Streams::kDistant))
+    throw nb::value_error("expected a size of at least 0, and the number of one of the Streams");
+  pretended_machine.reset();
+  if (cache_bytes > 0) pretended_machine = {cache_bytes, static_cast<Streams>(streams)};
+}
+
 // A call whose every check has passed, with outputs given or allocated.
 class BoundCall {
  public:
@@ -92,6 +107,10 @@ class BoundCall {
   // Zero `threads` means the default.
   std::unique_ptr<Plan> plan(const Operator& op, int threads) {
     call.threads = threads > 0 ? std::min(threads, kMaxThreads) : thread_count();
+    if (pretended_machine) {
+      call.cache_bytes = pretended_machine->cache_bytes;
+      call.streams = pretended_machine->streams;
+    }
     return make_plan(op, call);
   }
 
@@ -173,6 +192,7 @@ NB_MODULE(_native, module) {
   nb::class_<Description>(module, "Operator")
       .def_prop_ro("name", [](const Description& self) { return self.op->name; })
       .def_prop_ro("is_view", [](const Description& self) { return !self.op->plan; })
+      .def_prop_ro("paths", [](const Description& self) { return self.op->paths; })
       .def_ro("inputs", &Description::inputs)
       .def_ro("outputs", &Description::outputs)
       .def_ro("attributes", &Description::attributes)
@@ -205,6 +225,7 @@ NB_MODULE(_native, module) {
   module.attr("MAX_THREADS") = kMaxThreads;
   module.def("thread_count", thread_count);
   module.def("set_thread_count", set_thread_count);
+  module.def("pretend_machine", pretend_machine);
   module.def("active_isa",
              [] { return raising_as("gradkit", [] { return isa_name(active_isa()); }); });
   module.def("select_isa",

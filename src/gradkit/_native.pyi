@@ -41,6 +41,10 @@ class Operator:
     def is_view(self) -> bool:
         """Whether the result is a view of the first input, and there is no kernel."""
 
+    @property
+    def paths(self) -> str:
+        """Every name that `describe` can give, with spaces between them."""
+
     def infer(
         self, specs: tuple[tuple[Sequence[int], str] | None, ...], attributes: tuple[Any, ...], /
     ) -> list[tuple[_Shape, str]]:
@@ -106,6 +110,9 @@ def describe_capsule(
 def thread_count() -> int: ...
 def set_thread_count(count: int, /) -> None:
     """Zero goes back to OpenMP's default."""
+
+def pretend_machine(cache_bytes: int, streams: int, /) -> None:
+    """For tests: plan for this cache and these `Streams` (csrc/core/memory.h). Size 0 ends it."""
 
 def active_isa() -> str: ...
 def available_isas() -> list[str]: ...

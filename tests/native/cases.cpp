@@ -4,9 +4,9 @@
 #include <limits>
 
 #include "ops/cdist/operators.h"
+#include "ops/gated/operators.h"
 #include "ops/grouped_bias/operators.h"
-#include "ops/swiglu/operators.h"
-#include "ops/unfold/operators.h"
+#include "ops/windows/operators.h"
 
 namespace gradkit::testing {
 namespace {
@@ -19,6 +19,8 @@ constexpr int kTypes = std::size(kFloatTypes);
 constexpr int kWidthCases = kTypes * 68;
 constexpr int kFreeCases = kTypes * 60;
 constexpr int kLargeCases = kTypes * 7;
+constexpr int kDrawnCases = kWidthCases + kFreeCases + kLargeCases;
+constexpr int kCasesPerAim = kTypes * 2;
 constexpr int64_t kSmallElements = 4'000;
 // Enough for several threads, and for sums of many levels.
 constexpr int64_t kLargeElements = 100'000;
@@ -167,7 +169,7 @@ Case cdist_case(const Operator& op, const Recipe& recipe) {
   if (!x1.empty() && !x2.empty() && random.one_in(3)) std::copy_n(x1.begin(), sizes[2], x2.begin());
   if (&op == &kCdist) return test;
 
-  Values distances = evaluate_plainly(kCdist, test)[0];
+  Values distances = evaluate_plainly(kCdist, test).outputs[0];
   // The backward takes its distances as given, true or not.
   if (random.one_in(10)) {
     distances = random_values(random, distances.dtype, distances.shape, Style::kWithSpecial);
@@ -181,10 +183,15 @@ Case cdist_case(const Operator& op, const Recipe& recipe) {
   return test;
 }
 
-constexpr struct {
+struct Maker {
   const Operator* op;
   Case (*make)(const Operator&, const Recipe&);
-} kMakers[] = {
+  // The cases that aim at a path. Each `aim` is drawn kCasesPerAim times.
+  int aims = 0;
+  Case (*make_aimed)(const Operator&, const Recipe&, int aim) = nullptr;
+};
+
+constexpr Maker kMakers[] = {
     {&kCdist, cdist_case},
     {&kCdistBackward, cdist_case},
     {&kCdistBackwardBoth, cdist_case},
@@ -197,9 +204,16 @@ constexpr struct {
     {&kUnfoldGrad, unfold_grad_case},
 };
 
+const Maker& maker_of(const Operator& op) {
+  for (const Maker& maker : kMakers) {
+    if (maker.op == &op) return maker;
+  }
+  throw std::runtime_error(std::string(op.name) + " has no entry in tests/native/cases.cpp");
+}
+
 }  // namespace
 
-int case_count() { return kWidthCases + kFreeCases + kLargeCases; }
+int case_count(const Operator& op) { return kDrawnCases + maker_of(op).aims * kCasesPerAim; }
 
 Case make_case(const Operator& op, int index, Random& random) {
   using enum Style;
@@ -211,10 +225,9 @@ Case make_case(const Operator& op, int index, Random& random) {
   const Recipe recipe{random, kFloatTypes[index % kTypes], style,
                       index < kWidthCases ? index / kTypes + 1 : 0,
                       large ? kLargeElements : kSmallElements};
-  for (const auto& maker : kMakers) {
-    if (maker.op == &op) return maker.make(op, recipe);
-  }
-  throw std::runtime_error("this operator has no entry in tests/native/cases.cpp");
+  const Maker& maker = maker_of(op);
+  if (index < kDrawnCases) return maker.make(op, recipe);
+  return maker.make_aimed(op, recipe, (index - kDrawnCases) / kCasesPerAim);
 }
 
 }  // namespace gradkit::testing

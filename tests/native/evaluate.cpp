@@ -21,7 +21,7 @@ void share_repeats(const Values& values, TensorMeta& meta) {
 }
 
 // `random` is null for a plain run.
-std::vector<Values> evaluate(const Operator& op, const Case& test, Random* random) {
+Evaluation evaluate(const Operator& op, const Case& test, Random* random) {
   // The two kinds of run find different bytes in whatever they read but did not write.
   const unsigned char fill = random ? 0xFF : 0x3C;
   const auto lay_out = [&](const Parameter& parameter, DType dtype, const Dims& shape) {
@@ -80,16 +80,16 @@ std::vector<Values> evaluate(const Operator& op, const Case& test, Random* rando
     make_nans_canonical(found.emplace_back(target->take()));
     if (!target->is_blank()) throw std::runtime_error("wrote outside an output's elements");
   }
-  return found;
+  return {std::move(found), plan->describe()};
 }
 
 }  // namespace
 
-std::vector<Values> evaluate_plainly(const Operator& op, const Case& test) {
+Evaluation evaluate_plainly(const Operator& op, const Case& test) {
   return evaluate(op, test, nullptr);
 }
 
-std::vector<Values> evaluate_awkwardly(const Operator& op, const Case& test, Random& random) {
+Evaluation evaluate_awkwardly(const Operator& op, const Case& test, Random& random) {
   return evaluate(op, test, &random);
 }
 

@@ -12,10 +12,17 @@ struct Case {
   Attributes attributes;
 };
 
-// Contiguous, aligned and on one thread. Both give the outputs with their NaNs canonical.
-std::vector<Values> evaluate_plainly(const Operator& op, const Case& test);
+struct Evaluation {
+  // With their NaNs canonical.
+  std::vector<Values> outputs;
+  // As Plan::describe gives them.
+  std::string paths;
+};
+
+// Contiguous, aligned and on one thread.
+Evaluation evaluate_plainly(const Operator& op, const Case& test);
 
 // With random layouts and threads, and now and then in place.
-std::vector<Values> evaluate_awkwardly(const Operator& op, const Case& test, Random& random);
+Evaluation evaluate_awkwardly(const Operator& op, const Case& test, Random& random);
 
 }  // namespace gradkit::testing

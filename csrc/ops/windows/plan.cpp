@@ -1,13 +1,13 @@
 // Picks the path for a call of unfold_grad, and shares its tiles among threads.
-#include "ops/unfold/plan.h"
+#include "ops/windows/plan.h"
 
 #include <algorithm>
 
 #include "core/summation.h"
-#include "ops/unfold/folding.h"
-#include "ops/unfold/tiling.h"
+#include "ops/windows/folding.h"
+#include "ops/windows/tiling.h"
 
-namespace gradkit::unfold {
+namespace gradkit::windows {
 namespace {
 
 // Values read and written. Waking a thread costs about as much as the first. A task starts with
@@ -114,4 +114,4 @@ std::unique_ptr<Plan> plan_gradient(const Call& call, int axis, int64_t size, in
   return std::make_unique<GradientPlan>(call, axis, size, step);
 }
 
-}  // namespace gradkit::unfold
+}  // namespace gradkit::windows

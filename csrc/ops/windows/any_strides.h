@@ -3,10 +3,10 @@
 // axis suits grad_out's layout, and nothing outside the box is read.
 #pragma once
 
-#include "ops/unfold/lookahead.h"
+#include "ops/windows/lookahead.h"
 #include "simd/shuffle.h"
 
-namespace gradkit::GRADKIT_ISA::unfold {
+namespace gradkit::GRADKIT_ISA::windows {
 
 // One axis of a box of terms: bytes apart in grad_out, and values apart in the tile.
 struct BoxAxis {
@@ -99,4 +99,4 @@ void sum_any_strides(const Work& work, const Tile& tile, const Terms& terms, Loo
   }
 }
 
-}  // namespace gradkit::GRADKIT_ISA::unfold
+}  // namespace gradkit::GRADKIT_ISA::windows

@@ -2,11 +2,11 @@
 // consecutive vectors, and only a window that begins or ends in a block needs masks.
 #pragma once
 
-#include "ops/unfold/lookahead.h"
-#include "ops/unfold/windows.h"
+#include "ops/windows/contiguous_windows.h"
+#include "ops/windows/lookahead.h"
 #include "simd/pair.h"
 
-namespace gradkit::GRADKIT_ISA::unfold {
+namespace gradkit::GRADKIT_ISA::windows {
 
 // The sums go to the tile, or if `direct` straight to `out`.
 template <class S, bool direct>
@@ -143,4 +143,4 @@ class LongWindows {
   }
 };
 
-}  // namespace gradkit::GRADKIT_ISA::unfold
+}  // namespace gradkit::GRADKIT_ISA::windows

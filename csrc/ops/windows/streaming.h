@@ -2,10 +2,10 @@
 // saves reading each of its lines before writing it.
 #pragma once
 
-#include "ops/unfold/lookahead.h"
+#include "ops/windows/lookahead.h"
 #include "simd/storage.h"
 
-namespace gradkit::GRADKIT_ISA::unfold {
+namespace gradkit::GRADKIT_ISA::windows {
 
 // `sums` may be read up to the next whole vector.
 template <class S>
@@ -51,4 +51,4 @@ void stream_row(const Compute<S>* sums, std::byte* out, int64_t count, Lookahead
   store_row<S>(sums + done, out + done * kItem, count - done);
 }
 
-}  // namespace gradkit::GRADKIT_ISA::unfold
+}  // namespace gradkit::GRADKIT_ISA::windows

@@ -1,10 +1,10 @@
 // Writes a finished tile of sums to `out`, in as few and as large blocks as the layouts allow.
 #pragma once
 
-#include "ops/unfold/streaming.h"
+#include "ops/windows/streaming.h"
 #include "simd/pack.h"
 
-namespace gradkit::GRADKIT_ISA::unfold {
+namespace gradkit::GRADKIT_ISA::windows {
 
 class TileWriter {
  public:
@@ -103,4 +103,4 @@ class TileWriter {
   const int64_t value_bytes_ = item_size(compute_dtype(work_.dtype));
 };
 
-}  // namespace gradkit::GRADKIT_ISA::unfold
+}  // namespace gradkit::GRADKIT_ISA::windows

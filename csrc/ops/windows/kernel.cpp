@@ -1,12 +1,12 @@
 // unfold_grad sums a tile of outputs in the cache, one run of terms at a time, and writes it once.
 // work.h has the order of summation.
-#include "ops/unfold/any_strides.h"
-#include "ops/unfold/long_windows.h"
-#include "ops/unfold/output.h"
-#include "ops/unfold/short_windows.h"
+#include "ops/windows/any_strides.h"
+#include "ops/windows/long_windows.h"
+#include "ops/windows/output.h"
+#include "ops/windows/short_windows.h"
 #include "simd/pairwise.h"
 
-namespace gradkit::GRADKIT_ISA::unfold {
+namespace gradkit::GRADKIT_ISA::windows {
 namespace {
 
 // Asking whether to stop reads the clock, which is too dear to do for each small run.
@@ -126,13 +126,13 @@ void run_tiles(const Work& work, const Launch& launch, Range indices, const Work
 }
 
 }  // namespace
-}  // namespace gradkit::GRADKIT_ISA::unfold
+}  // namespace gradkit::GRADKIT_ISA::windows
 
 template <>
-void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const unfold::Work& work,
+void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const windows::Work& work,
                                                      const Launch& launch) {
   using namespace GRADKIT_ISA;
-  using namespace GRADKIT_ISA::unfold;
+  using namespace GRADKIT_ISA::windows;
   const auto run_task = [&](int64_t task, const Worker& worker) {
     const int64_t first = task * work.task_tiles;
     const Range tiles{first, lesser(first + work.task_tiles, work.tiles)};

@@ -3,11 +3,11 @@
 // size-th lane of them is gathered.
 #pragma once
 
-#include "ops/unfold/lookahead.h"
+#include "ops/windows/lookahead.h"
 #include "simd/cover.h"
 #include "simd/shuffle.h"
 
-namespace gradkit::GRADKIT_ISA::unfold {
+namespace gradkit::GRADKIT_ISA::windows {
 
 // A vector of outputs takes up to size * size loads, in place of lanes + size - 1 masked ones.
 template <class T>
@@ -105,4 +105,4 @@ auto tiny_windows_of_size(int64_t size) {
   return &sum_tiny_windows<S, most>;
 }
 
-}  // namespace gradkit::GRADKIT_ISA::unfold
+}  // namespace gradkit::GRADKIT_ISA::windows

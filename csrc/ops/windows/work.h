@@ -10,7 +10,7 @@
 #include "core/kernel.h"
 #include "core/nest.h"
 
-namespace gradkit::unfold {
+namespace gradkit::windows {
 
 // The operands of every Offsets.
 enum { kGrad, kOut };
@@ -83,4 +83,4 @@ struct Work {
   int64_t prefetch_bytes = 0;
 };
 
-}  // namespace gradkit::unfold
+}  // namespace gradkit::windows

@@ -1,4 +1,4 @@
-#include "ops/swiglu/work.h"
+#include "ops/gated/work.h"
 #include "simd/elementwise.h"
 #include "simd/exp_log.h"
 

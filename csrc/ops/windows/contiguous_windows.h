@@ -4,9 +4,9 @@
 #pragma once
 
 #include "core/summation.h"
-#include "ops/unfold/tile.h"
+#include "ops/windows/tile.h"
 
-namespace gradkit::GRADKIT_ISA::unfold {
+namespace gradkit::GRADKIT_ISA::windows {
 
 // A run of terms as a problem of its own: windows, elements and positions count from its first.
 struct Windows {
@@ -38,4 +38,4 @@ struct Windows {
   Range positions;
 };
 
-}  // namespace gradkit::GRADKIT_ISA::unfold
+}  // namespace gradkit::GRADKIT_ISA::windows

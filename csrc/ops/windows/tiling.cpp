@@ -1,4 +1,4 @@
-#include "ops/unfold/tiling.h"
+#include "ops/windows/tiling.h"
 
 #include <algorithm>
 #include <array>
@@ -7,7 +7,7 @@
 
 #include "core/summation.h"
 
-namespace gradkit::unfold {
+namespace gradkit::windows {
 namespace {
 
 // Values in the widest vector, and in the commonest.
@@ -208,4 +208,4 @@ int64_t cut_into_tiles(Work& work, int64_t most_outputs) {
   return sums;
 }
 
-}  // namespace gradkit::unfold
+}  // namespace gradkit::windows

@@ -1,8 +1,8 @@
-#include "ops/unfold/folding.h"
+#include "ops/windows/folding.h"
 
 #include <algorithm>
 
-namespace gradkit::unfold {
+namespace gradkit::windows {
 namespace {
 
 bool has_holes(const TensorMeta& tensor) {
@@ -104,4 +104,4 @@ void fold_call(Work& work, const Call& call, int axis, int64_t size, int64_t ste
   work.end_readable = span.last;
 }
 
-}  // namespace gradkit::unfold
+}  // namespace gradkit::windows

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "core/summation.h"
-#include "ops/unfold/tile.h"
+#include "ops/windows/tile.h"
 
-namespace gradkit::GRADKIT_ISA::unfold {
+namespace gradkit::GRADKIT_ISA::windows {
 
 class Lookahead {
  public:
@@ -144,4 +144,4 @@ class Lookahead {
   int64_t goal_ = 0;
 };
 
-}  // namespace gradkit::GRADKIT_ISA::unfold
+}  // namespace gradkit::GRADKIT_ISA::windows

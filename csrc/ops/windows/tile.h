@@ -1,12 +1,12 @@
 // What the paths of unfold_grad are asked for, and where they leave it.
 #pragma once
 
-#include "ops/unfold/work.h"
+#include "ops/windows/work.h"
 #include "simd/storage.h"
 
-namespace gradkit::GRADKIT_ISA::unfold {
+namespace gradkit::GRADKIT_ISA::windows {
 
-using namespace gradkit::unfold;
+using namespace gradkit::windows;
 
 struct Range {
   int64_t begin;
@@ -76,4 +76,4 @@ struct Tile {
   }
 };
 
-}  // namespace gradkit::GRADKIT_ISA::unfold
+}  // namespace gradkit::GRADKIT_ISA::windows

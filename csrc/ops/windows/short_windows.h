@@ -6,13 +6,13 @@
 // holes. The few vectors that would pass its two ends are read value by value.
 #pragma once
 
-#include "ops/unfold/lookahead.h"
-#include "ops/unfold/tiny_windows.h"
-#include "ops/unfold/windows.h"
+#include "ops/windows/contiguous_windows.h"
+#include "ops/windows/lookahead.h"
+#include "ops/windows/tiny_windows.h"
 #include "simd/cover.h"
 #include "simd/shuffle.h"
 
-namespace gradkit::GRADKIT_ISA::unfold {
+namespace gradkit::GRADKIT_ISA::windows {
 
 template <class S>
 class ShortWindows {
@@ -226,4 +226,4 @@ class ShortWindows {
   const int64_t position_pitch_ = work_.axes[kPhase].pitch;
 };
 
-}  // namespace gradkit::GRADKIT_ISA::unfold
+}  // namespace gradkit::GRADKIT_ISA::windows

@@ -1,6 +1,6 @@
-#include "ops/unfold/operators.h"
+#include "ops/windows/operators.h"
 
-#include "ops/unfold/plan.h"
+#include "ops/windows/plan.h"
 
 namespace gradkit {
 namespace {
@@ -45,8 +45,8 @@ Dims check_unfold_grad(const Call& call) {
 std::unique_ptr<Plan> plan_unfold_grad(const Call& call) {
   const int axis =
       resolve_dim(call.attributes[kWindowDim], greater(call.outputs[0].rank(), 1), "out");
-  return unfold::plan_gradient(call, axis, call.attributes[kWindowSize],
-                               call.attributes[kWindowStep]);
+  return windows::plan_gradient(call, axis, call.attributes[kWindowSize],
+                                call.attributes[kWindowStep]);
 }
 
 constexpr Parameter kUnfoldInputs[] = {{"x"}};

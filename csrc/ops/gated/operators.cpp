@@ -1,6 +1,6 @@
-#include "ops/swiglu/operators.h"
+#include "ops/gated/operators.h"
 
-#include "ops/swiglu/work.h"
+#include "ops/gated/work.h"
 
 namespace gradkit {
 namespace {

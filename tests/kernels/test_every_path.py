@@ -1,0 +1,55 @@
+"""The small shared cases reach every path that an operator lists, with the same bits on each."""
+
+import functools
+
+import numpy as np
+import pytest
+
+from gradkit import _native
+from support import (
+    LAYOUTS,
+    MACHINES,
+    as_tuple,
+    assert_same_bits,
+    cases,
+    recording_paths,
+    relayout,
+    using_machine,
+    using_threads,
+)
+
+KERNELS = [name for name, operator in _native.operators.items() if not operator.is_view]
+
+
+def calls_of(name):
+    """Each case, and a function of its arguments and of results to write to, or None."""
+    if name == "cdist_backward_both":
+        return [(case, both_gradients) for case in cases("cdist_backward")]
+    return [(case, functools.partial(public_call, case)) for case in cases(name)]
+
+
+def both_gradients(args, outputs):
+    operator = _native.operators["cdist_backward_both"]
+    return operator.run(args[:-1], args[-1:], outputs, np.empty, None, 0)
+
+
+def public_call(case, args, outputs):
+    if outputs is None or len(outputs) > 1:
+        return case.run(args)
+    return case.run(args, out=outputs[0])
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_the_shared_cases_take_exactly_the_listed_paths(name):
+    with recording_paths() as taken, using_threads(3):
+        for case, call in calls_of(name):
+            expected = as_tuple(call(case.args(), None))
+            for layout in LAYOUTS:
+                lay_out = functools.partial(relayout, layout=layout)
+                args = case.args(convert=lay_out)
+                for machine in MACHINES:
+                    blanks = tuple(lay_out(np.full_like(result, 7)) for result in expected)
+                    for outputs in (None, blanks):
+                        with using_machine(machine):
+                            assert_same_bits(call(args, outputs), expected, (case, layout, machine))
+    assert set().union(*taken) == set(_native.operators[name].paths.split())
