@@ -1,5 +1,5 @@
 // The seven operators: their product rows, and the limits that a device adds to the core's rules.
-#include "ops/cdist/operators.h"
+#include "ops/pairs/operators.h"
 
 #include <cmath>
 #include <cstring>

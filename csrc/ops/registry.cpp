@@ -1,8 +1,8 @@
 #include "ops/registry.h"
 
-#include "ops/cdist/operators.h"
 #include "ops/gated/operators.h"
 #include "ops/grouped_bias/operators.h"
+#include "ops/pairs/operators.h"
 #include "ops/windows/operators.h"
 
 namespace gradkit {

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "core/kernel.h"
 
@@ -90,14 +91,16 @@ struct Constant {
   GRADKIT_INLINE constexpr operator int() const { return value; }
 };
 
+template <class Body, int... index>
+GRADKIT_INLINE void for_each_constant(const Body& body, std::integer_sequence<int, index...>) {
+  (body(Constant<index>{}), ...);
+}
+
 // Calls body(Constant<0>) to body(Constant<count - 1>), so that arrays of vectors stay in
-// registers.
+// registers. A recursion would have the compiler inline each call once for every later one.
 template <int count, class Body>
 GRADKIT_INLINE void unroll(const Body& body) {
-  if constexpr (count > 0) {
-    unroll<count - 1>(body);
-    body(Constant<count - 1>{});
-  }
+  for_each_constant(body, std::make_integer_sequence<int, count>());
 }
 
 // Follows the parameters of a lambda in a hot loop.

@@ -1,4 +1,4 @@
-"""cdist's drivers and tiles: each is within the bound, and agrees with the others bit for bit."""
+"""cdist's paths and tiles: each is within the bound, and agrees with the others bit for bit."""
 
 import math
 
@@ -8,7 +8,16 @@ import pytest
 import gradkit
 from gradkit._frameworks import call
 from gradkit._native import available_isas, operators
-from support import assert_same_bits, assert_within_bound, normal, using_isa, using_threads
+from support import (
+    Machine,
+    assert_same_bits,
+    assert_within_bound,
+    normal,
+    taking_paths,
+    using_isa,
+    using_machine,
+    using_threads,
+)
 
 ORDERS = [0, 0.5, 1, 1.5, 1.7, 2, 3, 4.5, math.inf]
 
@@ -58,10 +67,10 @@ def test_many_tiny_batches_have_the_bits_of_each_alone(shape, dtype, p):
     ("batch", "shape"),
     [
         ((300,), (3, 2, 3)),  # several tiles of batches
-        ((), (3, 4700, 3)),  # narrow, several runs and tiles of columns
-        ((), (4700, 3, 2)),  # narrow, with x1 in the lanes
-        ((), (600, 2, 16)),  # wide, tall tiles written in place
-        ((), (2, 600, 16)),  # wide, columns read in place
+        ((), (3, 4700, 3)),  # pair lanes, several runs and tiles of columns
+        ((), (4700, 3, 2)),  # pair lanes, with x1 in the lanes
+        ((), (600, 2, 16)),  # coordinate lanes, tall tiles written in place
+        ((), (2, 600, 16)),  # coordinate lanes, columns read in place
         ((), (37, 70, 270)),  # several panels of coordinates
         ((), (9, 33, 2000)),  # one tile of pairs, cut up for the threads
     ],
@@ -85,7 +94,7 @@ def test_each_tiling_is_within_the_bound_and_keeps_a_row_to_itself(batch, shape,
 @pytest.mark.parametrize(
     ("batch", "shape"), [((), (128, 128, 3)), ((2,), (130, 515, 1)), ((), (131, 2600, 4))]
 )
-def test_transposed_pairs_of_narrow_points_give_the_same_bits(batch, shape, dtype, p):
+def test_transposed_pairs_in_pair_lanes_give_the_same_bits(batch, shape, dtype, p):
     grad, x1, x2 = problem(batch, *shape, dtype)
     distances = gradkit.cdist(x1, x2, p)
     x1[..., 1, 0], x1[..., 3, 0] = math.inf, math.nan
@@ -172,3 +181,48 @@ def test_a_gradient_too_large_for_the_cache_has_the_bits_of_its_parts(width, mis
         )
     out.view(np.uint8)[...] = 0xFF
     assert (memory == 0xFF).all()
+
+
+# Each forward path, and a call that takes it: the batch, P, Q, M and p.
+FORWARD_PATHS = {
+    "batched": ((40,), 3, 4, 3, 2),
+    "differences": ((), 20, 40, 63, 2),
+    "products": ((), 20, 40, 64, 2),
+    "swapped": ((), 40, 5, 3, 1),
+    "unpacked": ((), 2, 64, 16, 1),
+    "tabled": ((), 20, 40, 7, 1.7),
+}
+BACKWARD_PATHS = {
+    "batched": ((40,), 3, 4, 3, 2),
+    "coordinate_lanes": ((), 20, 40, 5, 2),
+    "pair_lanes": ((), 20, 40, 4, 2),
+    "quads": ((), 20, 40, 64, 2),
+    "swapped": ((), 40, 20, 3, 2),
+    "dealt": ((), 130, 140, 3, 2),
+    "split_sums": ((), 1, 5000, 8, 2),
+    "streamed": ((), 100, 2, 16, 2),
+    "tabled": ((), 20, 40, 7, 1.7),
+    "zeros": ((), 20, 40, 7, 0),
+    "maxima_again": ((), 20, 40, 7, math.inf),
+}
+
+
+@pytest.mark.parametrize("path", operators["cdist"].paths.split())
+def test_each_forward_path_is_reached_and_within_the_bound(path):
+    *shape, p = FORWARD_PATHS[path]
+    _, x1, x2 = problem(*shape, np.float32)
+    with taking_paths(path):
+        distances = gradkit.cdist(x1, x2, p)
+    assert_within_bound("cdist", distances, x1, x2, p)
+
+
+@pytest.mark.parametrize("path", operators["cdist_backward"].paths.split())
+def test_each_backward_path_is_reached_and_within_the_bound(path):
+    *shape, p = BACKWARD_PATHS[path]
+    grad, x1, x2 = problem(*shape, np.float16 if path == "maxima_again" else np.float32)
+    distances = gradkit.cdist(x1, x2, p)
+    if path == "dealt":
+        grad, distances = np.asfortranarray(grad), np.asfortranarray(distances)
+    with using_threads(3), using_machine(Machine(cache_bytes=1)), taking_paths(path):
+        gradient = gradkit.cdist_backward(grad, x1, x2, distances, p)
+    assert_within_bound("cdist_backward", gradient, grad, x1, x2, distances, p)

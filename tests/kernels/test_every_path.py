@@ -43,10 +43,12 @@ def public_call(case, args, outputs):
 def test_the_shared_cases_take_exactly_the_listed_paths(name):
     with recording_paths() as taken, using_threads(3):
         for case, call in calls_of(name):
-            expected = as_tuple(call(case.args(), None))
+            # Only 16-bit distances have to be found again at p = infinity.
+            dtype = "float16" if case.label.endswith("pinf") else "float32"
+            expected = as_tuple(call(case.args(dtype), None))
             for layout in LAYOUTS:
                 lay_out = functools.partial(relayout, layout=layout)
-                args = case.args(convert=lay_out)
+                args = case.args(dtype, lay_out)
                 for machine in MACHINES:
                     blanks = tuple(lay_out(np.full_like(result, 7)) for result in expected)
                     for outputs in (None, blanks):

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "ops/cdist/operators.h"
 #include "ops/gated/operators.h"
 #include "ops/grouped_bias/operators.h"
+#include "ops/pairs/operators.h"
 #include "ops/windows/operators.h"
 
 namespace gradkit::testing {
@@ -127,6 +127,23 @@ Case unfold_grad_case(const Operator&, const Recipe& recipe) {
   return test;
 }
 
+// Turns a case of cdist into one of its backward.
+Case with_backward_inputs(Case test, const Recipe& recipe) {
+  Random& random = recipe.random;
+  Values distances = evaluate_plainly(kCdist, test).outputs[0];
+  // The backward takes its distances as given, true or not.
+  if (random.one_in(10)) {
+    distances = random_values(random, distances.dtype, distances.shape, Style::kWithSpecial);
+    const uint64_t sign_bit = uint64_t{1} << (8 * item_size(distances.dtype) - 1);
+    for (uint64_t& item : distances.items) item &= ~sign_bit;
+  }
+  Recipe for_grad = recipe;
+  if (random.one_in(2)) for_grad.style = Style::kOrdinary;
+  test.inputs.insert(test.inputs.begin(), for_grad.values(distances.shape));
+  test.inputs.push_back(std::move(distances));
+  return test;
+}
+
 Case cdist_case(const Operator& op, const Recipe& recipe) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   Random& random = recipe.random;
@@ -167,20 +184,17 @@ Case cdist_case(const Operator& op, const Recipe& recipe) {
   // The two sets may share a point.
   std::vector<uint64_t>&x1 = test.inputs[0].items, &x2 = test.inputs[1].items;
   if (!x1.empty() && !x2.empty() && random.one_in(3)) std::copy_n(x1.begin(), sizes[2], x2.begin());
-  if (&op == &kCdist) return test;
+  return &op == &kCdist ? test : with_backward_inputs(std::move(test), recipe);
+}
 
-  Values distances = evaluate_plainly(kCdist, test).outputs[0];
-  // The backward takes its distances as given, true or not.
-  if (random.one_in(10)) {
-    distances = random_values(random, distances.dtype, distances.shape, Style::kWithSpecial);
-    const uint64_t sign_bit = uint64_t{1} << (8 * item_size(distances.dtype) - 1);
-    for (uint64_t& item : distances.items) item &= ~sign_bit;
-  }
-  Recipe for_grad = recipe;
-  if (random.one_in(2)) for_grad.style = Style::kOrdinary;
-  test.inputs.insert(test.inputs.begin(), for_grad.values(distances.shape));
-  test.inputs.push_back(std::move(distances));
-  return test;
+// Points few enough in coordinates, and many enough, to be dealt where their pairs are transposed.
+Case dealt_case(const Operator&, const Recipe& recipe, int) {
+  const int64_t width = recipe.random.between(1, 4);
+  Case test;
+  test.attributes.set(kOrder, recipe.random.pick<double>({1, 2, 2.5}));
+  for (int side = 0; side < 2; ++side)
+    test.inputs.push_back(recipe.values({recipe.random.between(128, 150), width}));
+  return with_backward_inputs(std::move(test), recipe);
 }
 
 struct Maker {
@@ -193,7 +207,7 @@ struct Maker {
 
 constexpr Maker kMakers[] = {
     {&kCdist, cdist_case},
-    {&kCdistBackward, cdist_case},
+    {&kCdistBackward, cdist_case, 4, dealt_case},
     {&kCdistBackwardBoth, cdist_case},
     {&kGroupedBiasAdd, grouped_bias_case},
     {&kGroupedBiasAddGrad, grouped_bias_case},

@@ -1,0 +1,156 @@
+#include "ops/pairs/paths.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "ops/pairs/backward/plan.h"
+#include "ops/pairs/batched/plan.h"
+#include "ops/pairs/sinks/stored.h"
+
+namespace gradkit::pairs {
+namespace {
+
+// Whether each gradient's sums are a single run.
+bool has_few_points(const Problem& problem) {
+  return greater(problem.sides[kRows].points.count(), problem.sides[kColumns].points.count()) <
+         kRunLength;
+}
+
+// Whether the batches are so many and so small that they should take the lanes.
+bool suits_batched(const Problem& problem, const BatchedLimits& limits) {
+  const auto& [rows, columns] = problem.sides;
+  const int64_t coordinates = problem.panels.count;
+  if (!has_few_points(problem) || coordinates == 0 || coordinates > kPassLength) return false;
+  const int64_t pairs = rows.points.count() * columns.points.count();
+  const int64_t points = rows.points.count() + columns.points.count();
+  if (pairs == 0 || rows.batches.count() < kBlock) return false;
+  if (pairs * (coordinates + kPairOverhead) > limits.arithmetic) return false;
+  return coordinates <= kMostPairLaneCoordinates ||
+         coordinates * (pairs + kBatchedPointCost * points) <= limits.copying;
+}
+
+// A distance's bits follow from this, so the numbers of points have no say.
+Metric choose_metric(const Problem& problem) {
+  const bool is_wide = problem.panels.count >= kLeastProductCoordinates;
+  return problem.norm == Norm::kTwo && is_wide ? Metric::kProducts : Metric::kDifferences;
+}
+
+// Lanes run along the columns, so those should be many, and adjacent in the result. A distance has
+// the same bits either way round.
+bool is_better_swapped(const Problem& problem) {
+  const Nest &rows = problem.sides[kRows].points, &columns = problem.sides[kColumns].points;
+  if (std::min(rows.count(), columns.count()) < kBlock) return rows.count() > columns.count();
+  const auto step = [](const Nest& points) {
+    return magnitude(points.axis(points.rank() - 1).strides[kDistance]);
+  };
+  return step(rows) < step(columns);
+}
+
+// Whether the pairs lie closer along x1's points, and are enough to be worth reading that way.
+bool has_transposed_pairs(const Problem& problem) {
+  const Nest &rows = problem.sides[kRows].points, &columns = problem.sides[kColumns].points;
+  if (rows.rank() != 1 || columns.rank() != 1) return false;
+  const auto lead = [&](Operand operand) {
+    return magnitude(columns.axis(0).strides[operand]) - magnitude(rows.axis(0).strides[operand]);
+  };
+  return std::min(rows.count(), columns.count()) >= kLeastDealtPoints && lead(kDistanceGrad) >= 0 &&
+         lead(kDistance) > 0;
+}
+
+// A row's bits follow from this, so the number of rows has a say only where the order is the same.
+BackwardPath choose_backward(const Problem& problem) {
+  const int64_t coordinates = problem.panels.count;
+  const bool has_run_of_columns = problem.sides[kColumns].points.count() >= kRunLength;
+  if (problem.norm == Norm::kTwo && coordinates >= kLeastQuadCoordinates && has_run_of_columns)
+    return {Sums::kQuads};
+  if (coordinates > kMostPairLaneCoordinates || has_few_points(problem))
+    return {Sums::kCoordinateLanes};
+  // Less than a run of x2's points would leave lanes idle, so x1's points take the lanes.
+  if (!has_run_of_columns) return {Sums::kPairLanes, Rows::kSwapped};
+  const bool both = problem.sides[kColumns].output != kNotWanted;
+  return {Sums::kPairLanes, !both && has_transposed_pairs(problem) ? Rows::kDealt : Rows::kX1};
+}
+
+std::unique_ptr<Plan> plan_for_given_distances(const Call& call) {
+  const Problem problem =
+      fold_problem(call, kX1Input, call.inputs[kDistanceInput], &call.inputs[kDistanceGradInput]);
+  if (problem.norm != Norm::kZero && suits_batched(problem, kBatchedBackwardLimits))
+    return plan_batched_backward(problem);
+  return plan_backward(problem, choose_backward(problem), call.cache_bytes);
+}
+
+// A backward whose distances are not the caller's.
+class SubstitutingPlan final : public Plan {
+ public:
+  explicit SubstitutingPlan(Call call) {
+    TensorMeta& distances = call.inputs[kDistanceInput];
+    if (distances.present()) {
+      distances = contiguous_meta("the float32 distances", DType::kFloat32, distances.shape);
+      check_layout(distances);
+      forward_ = plan_cdist({{call.inputs[kX1Input], call.inputs[kX2Input]},
+                             {distances},
+                             call.attributes,
+                             call.threads});
+    } else {
+      // Tiles are laid out by the distances, even where the terms ignore them.
+      distances = call.inputs[kDistanceGradInput];
+    }
+    backward_ = plan_for_given_distances(call);
+    reserve_scratch(
+        {std::max(forward_ ? forward_->scratch_bytes() : 0, backward_->scratch_bytes())});
+    if (forward_) distances_offset_ = reserve_scratch({byte_span(distances).last});
+  }
+
+  std::string describe() const override {
+    return (forward_ ? "maxima_again " : "") + backward_->describe();
+  }
+
+ private:
+  void execute(const Launch& launch) const override {
+    Launch backward = launch;
+    backward.inputs[kDistanceInput] = launch.inputs[kDistanceGradInput];
+    if (forward_) {
+      std::byte* distances = launch.scratch + distances_offset_;
+      forward_->run({{launch.inputs[kX1Input], launch.inputs[kX2Input]},
+                     {distances},
+                     launch.scratch,
+                     launch.interrupt});
+      backward.inputs[kDistanceInput] = distances;
+    }
+    backward_->run(backward);
+  }
+
+  std::unique_ptr<Plan> forward_, backward_;
+  int64_t distances_offset_ = 0;
+};
+
+}  // namespace
+
+Norm choose_norm(double p, DType dtype) {
+  if (p == 0) return Norm::kZero;
+  if (p == 0.5) return Norm::kHalf;
+  if (p == 1) return Norm::kOne;
+  if (p == 1.5) return Norm::kOneAndHalf;
+  if (p == 2) return Norm::kTwo;
+  if (p == 3) return Norm::kThree;
+  if (p <= kLargestTabledOrder && dtype != DType::kFloat64) return Norm::kTabled;
+  return std::isinf(p) ? Norm::kInfinity : Norm::kOther;
+}
+
+std::unique_ptr<Plan> plan_cdist(const Call& call) {
+  const Problem problem = fold_problem(call, 0, call.outputs[0], nullptr);
+  const Metric metric = choose_metric(problem);
+  if (suits_batched(problem, kBatchedForwardLimits)) return plan_batched_forward(problem, metric);
+  return plan_stored(problem, metric, is_better_swapped(problem));
+}
+
+std::unique_ptr<Plan> plan_cdist_backward(const Call& call) {
+  const TensorMeta& distances = call.inputs[kDistanceInput];
+  // At p = infinity a term needs the pair's exact maximum, which a 16-bit distance has lost.
+  const bool rounded_maxima =
+      item_size(distances.dtype) == 2 && std::isinf(static_cast<float>(call.attributes[kOrder]));
+  if (!distances.present() || rounded_maxima) return std::make_unique<SubstitutingPlan>(call);
+  return plan_for_given_distances(call);
+}
+
+}  // namespace gradkit::pairs

@@ -1,0 +1,29 @@
+// What the plans of the operators on pairs share.
+#pragma once
+
+#include "ops/pairs/operators.h"
+#include "ops/pairs/problem.h"
+
+namespace gradkit::pairs {
+
+// Checks the two point sets, and gives the shape of their distances.
+Dims pair_shape(const TensorMeta& x1, const TensorMeta& x2);
+
+// Fills in all but the tiles, tasks and panel size, with x1 along the rows. With `distance_grad`,
+// the call's outputs are the points' gradients.
+Problem fold_problem(const Call& call, int x1_input, const TensorMeta& distances,
+                     const TensorMeta* distance_grad);
+
+class PairPlan : public Plan {
+ protected:
+  // Halves `side`'s tasks until there are `wanted` for each `units`, or each is a single tile.
+  static void split_tasks(Problem& problem, Side side, int64_t units, int64_t wanted);
+
+  // Starts `side` off as one task. A task's tiles are always a power of two.
+  static void cut_into_tiles(PointSet& side, int64_t tile_points);
+
+  // Room for the product of `count` and `values` compute-type values, for each thread.
+  Buffer reserve_per_thread(const Problem& problem, int64_t values, int64_t count = 1);
+};
+
+}  // namespace gradkit::pairs
