@@ -88,6 +88,7 @@ clean: ## Remove every build and environment
 	rm -rf build dist
 
 include tests/native/checks.mk
+include tests/versions/versions.mk
 
 $(SMALL)/pyvenv.cfg $(FULL)/pyvenv.cfg:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

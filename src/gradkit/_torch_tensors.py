@@ -2,6 +2,10 @@
 
 import torch
 
+from gradkit._torch_private import export_capsule
+
+__all__ = ["DTYPES", "FLOAT_DTYPES", "allocate", "describe", "export_capsule"]
+
 FLOAT_DTYPES = {
     "float32": torch.float32,
     "float16": torch.float16,
@@ -9,8 +13,6 @@ FLOAT_DTYPES = {
     "float64": torch.float64,
 }
 DTYPES = {**FLOAT_DTYPES, "int32": torch.int32, "int64": torch.int64}
-
-export_capsule = torch._C._to_dlpack
 
 
 def allocate(shape: tuple[int, ...], dtype: str) -> torch.Tensor:

@@ -5,6 +5,7 @@ import io
 import pytest
 import torch
 from torch import func
+from torch._dynamo import compiled_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch.export import Dim
 from torch.testing import assert_close
@@ -117,6 +118,25 @@ def test_a_backward_after_a_graph_break():
 
     compiled = torch.compile(step, backend="aot_eager")
     assert_same_bits(compiled(randn(3, 4, grad=True)), step(randn(3, 4, grad=True)))
+
+
+def test_compiled_autograd():
+    def gradients(backward, *sizes):
+        x, bias, ends, points = all_five_inputs(*sizes)
+        leaves = [tensor.requires_grad_() for tensor in (x, bias, points)]
+        backward(all_five(x, bias, ends, points).square().sum())
+        return [leaf.grad for leaf in leaves]
+
+    def compiled(loss):
+        with compiled_autograd._enable(torch.compile(backend=counter, fullgraph=True)):
+            loss.backward()
+
+    counter = CompileCounterWithBackend("aot_eager")
+    for sizes in [(11, 8, 2, 5), (14, 12, 4, 7)]:
+        assert_same_bits(gradients(compiled, *sizes), gradients(torch.Tensor.backward, *sizes))
+    called = {str(node.target) for node in counter.graphs[0].graph.nodes}
+    kernels = "cdist_backward_both", "unfold_grad", "swiglu_grad", "grouped_bias_add_grad"
+    assert {f"gradkit.{kernel}.default" for kernel in kernels} <= called
 
 
 @each_function

@@ -14,6 +14,8 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
     "command", ["torch_metric_learning.py --steps 3", "torch_chamfer.py --steps 10 --points 200"]
 )
 def test_both_runs_learn_alike(command, monkeypatch, capsys):
+    if "metric_learning" in command:
+        pytest.importorskip("sklearn")
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr(sys, "argv", command.split())
     runpy.run_path(str(EXAMPLES / sys.argv[0]), run_name="__main__")

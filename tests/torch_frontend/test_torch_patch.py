@@ -127,7 +127,8 @@ def test_inductor_follows_the_patch():
 
 def test_patches_nest_and_restore_the_dispatcher_exactly():
     def tables():
-        return [torch._C._dispatch_dump(f"aten::{name}") for name in ("cdist", "unfold_backward")]
+        names = "cdist", "unfold", "unfold_backward"
+        return [torch._C._dispatch_dump(f"aten::{name}") for name in names]
 
     before = tables()
     with warnings.catch_warnings(action="error"), gt.patch() as outer:
@@ -200,3 +201,73 @@ def test_cuda_tensors_are_taken_only_on_request(cuda):
         x = torch.empty(3, 2, device="cuda")
         assert torch.cdist(x, x, 3.0).device == x.device
     assert patch.counts["cdist"] == CallCounts(gradkit=cuda, pytorch=not cuda)
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.cfloat])
+@pytest.mark.parametrize(
+    ("shape", "window"),
+    [((3, 3), (0, 3, 2)), ((5, 3), (0, 3, 2)), ((4, 2), (0, 3, 2)), ((1, 3), (0, 3, 3))],
+    ids=["too few", "too many", "too short", "one to broadcast"],
+)
+def test_a_gradient_with_the_wrong_windows_is_refused(mode, dtype, shape, window):
+    def backward(grad):
+        return torch.ops.aten.unfold_backward(grad, [9], *window)
+
+    with gt.patch(), mode():
+        grad = torch.ones(shape, dtype=dtype)
+        with pytest.raises(ValueError, match="unfold_grad: grad_out"):
+            backward(grad)
+        with pytest.raises(ValueError, match="unfold_grad: grad_out"):
+            func.vmap(backward)(grad[None])
+
+
+def test_sizes_with_no_windows_get_the_errors_of_unfold():
+    with gt.patch():
+        with pytest.raises(IndexError, match="Dimension out of range"):
+            torch.ops.aten.unfold_backward(torch.ones(4, 3), [9], 1, 3, 2)
+        with pytest.raises(RuntimeError, match="maximum size"):
+            torch.ops.aten.unfold_backward(torch.ones(1, 10), [9], 0, 10, 2)
+
+
+@pytest.mark.parametrize("size", [0, 1])
+def test_forward_mode_of_a_0d_unfold(size):
+    def windows(x):
+        return (3 * x).unfold(0, size, 1)
+
+    def vectorized(function, x):
+        jacobian = torch.autograd.functional.jacobian
+        return jacobian(function, x, vectorize=True, strategy="forward-mode")
+
+    x, tangent = torch.tensor(2.0), torch.full((size,), 3.0)
+    with gt.patch():
+        assert_close(func.jvp(windows, (x,), (x / 2,))[1], tangent)
+        assert_close(func.jacfwd(windows)(x), tangent)
+        assert_close(vectorized(windows, x), tangent)
+        assert func.hessian(lambda x: windows(x).square().sum())(x) == 18 * size
+        with pytest.raises(RuntimeError, match="maximum size"):
+            func.vmap(lambda x: x.unfold(0, 2, 1))(x[None])
+
+
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
+def test_istft_is_served(mode):
+    signal, window = randn(2, 256), torch.hann_window(32, dtype=torch.float64)
+    spectrum = torch.stft(signal, 32, window=window, return_complex=True)
+    with gt.patch() as patch, mode():
+        assert_close(torch.istft(spectrum, 32, window=window), signal)
+    assert patch.counts["unfold_backward"] == CallCounts(gradkit=2, pytorch=0)
+
+
+def test_nan_reaches_a_distance_at_p_inf():
+    x1, x2 = torch.tensor([[torch.nan, 1, 2]]), torch.zeros(1, 3)
+    assert torch.cdist(x1, x2, torch.inf) == 2
+    with gt.patch():
+        assert torch.cdist(x1, x2, torch.inf).isnan()
+
+
+@pytest.mark.skipif(not hasattr(torch.Tensor, "has_names"), reason="PyTorch has dropped them")
+@pytest.mark.filterwarnings("ignore:Named tensors")
+def test_named_tensors_keep_their_names():
+    x1, x2 = randn(3, 2).refine_names("P", "M"), randn(4, 2).refine_names("Q", "M")
+    with gt.patch():
+        assert torch.cdist(x1, x2, 3.0).names == ("P", "Q")

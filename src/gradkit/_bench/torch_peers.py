@@ -13,6 +13,7 @@ from gradkit._bench import formulas
 from gradkit._bench.data import Array
 from gradkit._bench.problems import Call
 from gradkit._frameworks.numpy import dtype_named
+from gradkit._torch_private import aten_cdist_backward
 
 _aten = torch.ops.aten
 
@@ -162,7 +163,7 @@ def _cdist_backward(
     grad: Tensor, x1: Tensor, x2: Tensor, distances: Tensor, p: float
 ) -> _Spellings:
     def builtin(grad: Tensor, x1: Tensor, x2: Tensor, distances: Tensor) -> Any:
-        return _aten._cdist_backward.default(grad, x1, x2, p, distances)
+        return aten_cdist_backward(grad, x1, x2, p, distances)
 
     def by_matmul(grad: Tensor, x1: Tensor, x2: Tensor, distances: Tensor) -> Tensor:
         # Faster in eager mode than the formula's `where`.

@@ -8,13 +8,12 @@ import torch
 from torch.autograd import forward_ad
 
 from gradkit._native import Operator
+from gradkit._torch_private import in_dual_level, is_jit_tracing, is_transformed, is_zero_tensor
 from gradkit._torch_tensors import allocate, describe, export_capsule
 from gradkit._triton.entrance import entrance
 
 __all__ = ["describe", "export_capsule", "mark_written", "operand", "output", "run", "windows"]
 
-_is_tracing = torch._C._is_tracing
-_is_transformed = torch._C._functorch.is_functorch_wrapped_tensor
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _BACKEND = os.environ.get("GRADKIT_BACKEND", "")
 
@@ -22,11 +21,11 @@ _BACKEND = os.environ.get("GRADKIT_BACKEND", "")
 def _check(function: str, name: str, tensor: torch.Tensor) -> None:
     if tensor.requires_grad and torch.is_grad_enabled():
         tracked = "requires grad"
-    elif _is_transformed(tensor):
+    elif is_transformed(tensor):
         tracked = "is inside a torch.func transform"
-    elif forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+    elif in_dual_level() and forward_ad.unpack_dual(tensor).tangent is not None:
         tracked = "is a forward-mode dual"
-    elif _is_tracing():
+    elif is_jit_tracing():
         tracked = "is inside torch.jit.trace"
     elif type(tensor).__torch_dispatch__ is not _PLAIN_DISPATCH:
         tracked = f"is a {type(tensor).__name__}"
@@ -55,7 +54,7 @@ def check_storage(function: str, name: str, tensor: torch.Tensor) -> None:
         span = 1 + sum(map(mul, tensor.shape, strides := tensor.stride())) - sum(strides)
     needed = (int(tensor.storage_offset()) + span) * tensor.itemsize
     held = tensor.untyped_storage().nbytes()
-    if held < needed and not tensor._is_zerotensor():
+    if held < needed and not is_zero_tensor(tensor):
         raise TypeError(
             f"{function}: {name} has {held} bytes of memory behind it; expected at least {needed}"
         )
@@ -65,7 +64,7 @@ def resolved(tensor: torch.Tensor) -> torch.Tensor:
     """The tensor with its values in memory. DLPack knows nothing of lazy negation or zeros."""
     if tensor.is_neg():
         return tensor.resolve_neg()
-    if tensor._is_zerotensor():
+    if is_zero_tensor(tensor):
         return torch.zeros((), dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
     return tensor
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
 
 from gradkit._arguments import integers, listed_group_idx, wrong_kind
 from gradkit._frameworks.torch import export_capsule, operand
 from gradkit._group_index import check_entries
 from gradkit._native import operators
+from gradkit._torch_private import FakeTensor, is_transformed
 from gradkit.torch._tensors import check_dense
 
 _FUNCTION = "grouped_bias_add"
@@ -70,8 +70,7 @@ def _check_on_host(group_idx: Any, x: Tensor, counts: bool, padded: bool) -> Non
 
 
 def _is_readable(index: Tensor) -> bool:
-    wrapped = torch._C._functorch.is_functorch_wrapped_tensor(index)
-    return type(index) is Tensor and index.is_cpu and not wrapped
+    return type(index) is Tensor and index.is_cpu and not is_transformed(index)
 
 
 def _ends(group_idx: Tensor, counts: bool) -> Tensor:

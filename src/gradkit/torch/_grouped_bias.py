@@ -80,7 +80,7 @@ class GroupedBiasAdd(Operation):
             index = _batch_as_rows(x, index, counts, padded)
             if padded:
                 # Negative zero is the one addend that changes no value, zeros' signs included.
-                bias = torch.nn.functional.pad(bias, (0, 0, 0, 1), value=-0.0)
+                bias = torch.cat([bias, bias.new_full((len(bias), 1, bias.shape[2]), -0.0)], 1)
         return self(x.flatten(0, 1), bias.flatten(0, 1), index, False, False).view(x.shape)
 
     def forward(

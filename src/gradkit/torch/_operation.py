@@ -5,19 +5,26 @@ are, so every transform and every exported program finds them. `torch.library.re
 would not do: it fails under `torch.func.grad`, and gives zeros under `jvp`.
 """
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 import torch
 from torch import Tensor
-from torch._compile import _disable_dynamo
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from gradkit._frameworks.torch import check_storage, resolved, run
 from gradkit._native import operators
+from gradkit._torch_private import (
+    any_requires_grad,
+    below_autograd,
+    hide_from_compiler,
+    in_dual_level,
+    is_forward_grad_enabled,
+    set_forward_grad_enabled,
+    single_level_function,
+    single_level_functions,
+)
 from gradkit.torch._schema import schema_of
 from gradkit.torch._tensors import are_plain, check_call, check_devices, result_dtypes
 
@@ -35,8 +42,12 @@ _is_dynamo_tracing = torch.compiler.is_dynamo_compiling
 
 def untraced(kernel: Compute) -> Compute:
     """Keeps `torch.compile` out of a dispatcher kernel that runs after a graph break."""
-    # The decorator stores an attribute on its argument, which a bound method would refuse.
-    return _disable_dynamo(functools.partial(kernel))
+
+    def hidden(*args: Any, **kwargs: Any) -> Any:
+        return kernel(*args, **kwargs)
+
+    hide_from_compiler(hidden)
+    return hidden
 
 
 def save(ctx: Any, *tensors: Tensor | None) -> None:
@@ -74,9 +85,7 @@ class Operation(ABC):
         tensors = args[: self._tensor_count]
         if _is_dynamo_tracing() or not are_plain(tensors):
             return self.overload(*args)
-        if forward_ad._current_level >= 0 or (
-            torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
-        ):
+        if in_dual_level() or (torch.is_grad_enabled() and any_requires_grad(*tensors)):
             return self.record(*args, None)
         return self.compute(*args)
 
@@ -130,9 +139,9 @@ class Operation(ABC):
         return self.overload(*args)
 
     def autograd_kernel(self, *args: Any) -> Any:
-        modes = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
+        modes = torch.is_grad_enabled(), is_forward_grad_enabled()
         # Under torch.func this kernel runs once for each transform, and sees that one alone.
-        with enable_single_level_autograd_function():
+        with single_level_functions():
             return self.record(*args, modes)
 
     def _device_kernel(self, *args: Any) -> Any:
@@ -176,8 +185,8 @@ def _autograd_function(operation: Operation) -> Compute:
     while it runs `jvp`. The enclosing transforms of torch.func would take that as meant for them,
     and give zeros, so the modes are put back.
     """
-    argument_count = len(operation.overload._schema.arguments) + 1
     tensor_count = len(operation.tensor_names)
+    argument_count = tensor_count + len(operation.native.attributes) + 1
 
     def forward(ctx: Any, *args: Any) -> Any:
         modes = args[-1]
@@ -185,8 +194,8 @@ def _autograd_function(operation: Operation) -> Compute:
             return operation.forward(ctx, operation.compute, *args[:-1])
         with (
             torch.set_grad_enabled(modes[0]),
-            forward_ad._set_fwd_grad_enabled(modes[1]),
-            torch._C._AutoDispatchBelowAutograd(),
+            set_forward_grad_enabled(modes[1]),
+            below_autograd(),
         ):
             return operation.forward(ctx, operation.below_autograd, *args[:-1])
 
@@ -195,15 +204,11 @@ def _autograd_function(operation: Operation) -> Compute:
         return gradients + (None,) * (argument_count - len(gradients))
 
     def jvp(ctx: Any, *tangents: Tensor | None) -> Any:
-        with forward_ad._set_fwd_grad_enabled(True):
+        with set_forward_grad_enabled(True):
             primals = [
                 None if tensor is None else forward_ad.unpack_dual(tensor, level=0).primal
                 for tensor in ctx.saved_tensors
             ]
             return operation.jvp(ctx, primals, *tangents[:tensor_count])
 
-    rules = {rule.__name__: staticmethod(rule) for rule in (forward, backward, jvp)}
-    function = type(f"Gradkit{type(operation).__name__}", (torch.autograd.Function,), rules)
-    # Function.apply would hand the call to torch.func again. Its base only records the node.
-    apply: Compute = super(torch.autograd.Function, function).apply  # type: ignore[misc]
-    return apply
+    return single_level_function(f"Gradkit{type(operation).__name__}", forward, backward, jvp)

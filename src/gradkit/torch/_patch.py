@@ -5,7 +5,6 @@ how or when a caller got hold of the function.
 """
 
 import functools
-import sys
 import threading
 import warnings
 from collections.abc import Sequence
@@ -14,18 +13,22 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensor
-from torch._subclasses.functional_tensor import FunctionalTensor
 
 import gradkit
 from gradkit._arguments import wrong_kind
 from gradkit._native import Operator, operators
+from gradkit._torch_private import (
+    destroy_library,
+    force_cache_tag,
+    is_compiler_loaded,
+    is_exporting,
+    key_named,
+)
 from gradkit.torch._cdist import cdist
 from gradkit.torch._operation import untraced
-from gradkit.torch._tensors import check_call, is_dense, is_sharded
-from gradkit.torch._unfold import unfold_grad
+from gradkit.torch._tensors import are_plain, check_call, is_sharded, takes_our_operators
+from gradkit.torch._unfold import plain_windows, unfold_grad
 
-_PLAIN_DISPATCH = Tensor.__torch_dispatch__
 _COMPUTE_MODES = (None, 0, 1, 2)
 
 
@@ -103,7 +106,7 @@ class _State:
         if patches and self._library is None:
             self._library = _replace_kernels()
         elif not patches and self._library is not None:
-            self._library._destroy()
+            destroy_library(self._library)
             self._library = None
         self.patches = patches
         devices: tuple[str, ...] = ()
@@ -114,40 +117,40 @@ class _State:
             self.devices = devices
 
     def count(self, name: str, covered: bool) -> None:
-        with self.lock:
-            for each in self.patches:
-                each.counts[name].gradkit += covered
-                each.counts[name].pytorch += not covered
+        """Takes no lock: a forked DataLoader worker could inherit it from another thread, held."""
+        for each in self.patches:
+            each.counts[name].gradkit += covered
+            each.counts[name].pytorch += not covered
 
     def _separate_compiled_code(self, devices: tuple[str, ...]) -> None:
         """Compiled code holds the kernels it was traced with, and its caches do not know that.
 
-        So drop what is in memory, and give what goes to disk another key. Only the setting's
-        forced value is seen by every thread.
+        So drop what is in memory, and give what goes to disk another key.
         """
-        config: Any = torch.compiler.config
-        setting = config._config["cache_key_tag"]
         if self.devices:
-            setting.env_value_force = self._callers_tag
+            force_cache_tag(self._callers_tag)
         if devices:
-            self._callers_tag = setting.env_value_force
-            marks = (config.cache_key_tag, "gradkit", gradkit.__version__, *devices)
-            setting.env_value_force = "-".join(marks)
-        if "torch._dynamo" in sys.modules:
+            marks = (torch.compiler.config.cache_key_tag, "gradkit", gradkit.__version__, *devices)
+            self._callers_tag = force_cache_tag("-".join(marks))
+        if is_compiler_loaded():
             torch.compiler.reset()
 
 
 _state = _State()
 
 
+def _is_ours(tensors: Sequence[Tensor]) -> bool:
+    """An exporter's stand-ins are not: its graph may run where there is no gradkit."""
+    device = tensors[0].device
+    if device.type not in _state.devices or (is_exporting() and not are_plain(tensors)):
+        return False
+    return all(tensor.device == device for tensor in tensors)
+
+
 def _is_covered(operator: Operator, tensors: Sequence[Tensor], attributes: Sequence[Any]) -> bool:
     """Bad arguments are not covered either, so that callers keep PyTorch's errors."""
-    device = tensors[0].device
-    if device.type not in _state.devices:
+    if not (_is_ours(tensors) and all(map(takes_our_operators, tensors))):
         return False
-    for tensor in tensors:
-        if tensor.device != device or not is_dense(tensor) or not _knows_our_operators(tensor):
-            return False
     try:
         check_call(operator, tensors, attributes)
     except (TypeError, ValueError, MemoryError):
@@ -155,18 +158,11 @@ def _is_covered(operator: Operator, tensors: Sequence[Tensor], attributes: Seque
     return True
 
 
-def _knows_our_operators(tensor: Tensor) -> bool:
-    """A subclass that implements PyTorch's operators itself may not implement gradkit's."""
-    return type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH or isinstance(
-        tensor, (FakeTensor, FunctionalTensor)
-    )
-
-
 def _cdist(
     original: Any, keys: Any, x1: Tensor, x2: Tensor, p: float = 2.0, mode: int | None = None
 ) -> Any:
     covered = mode in _COMPUTE_MODES and (
-        (is_sharded(x1) and is_sharded(x2) and x1.device.type in _state.devices)
+        (is_sharded(x1) and is_sharded(x2) and _is_ours((x1, x2)))
         or _is_covered(operators["cdist"], (x1, x2), (p, False))
     )
     _state.count("cdist", covered)
@@ -177,10 +173,40 @@ def _unfold_backward(
     original: Any, keys: Any, grad: Tensor, input_sizes: Sequence[int], *window: int
 ) -> Any:
     covered = _is_covered(unfold_grad.native, (grad,), (input_sizes, *window))
+    if not covered and input_sizes and _is_ours((grad,)) and takes_our_operators(grad):
+        _check_windows(grad, input_sizes, *window)
     _state.count("unfold_backward", covered)
     if covered:
         return unfold_grad(grad, input_sizes, *window)
     return original.call_boxed(keys, grad, input_sizes, *window)
+
+
+def _check_windows(grad: Tensor, input_sizes: Sequence[int], *window: int) -> None:
+    """PyTorch's kernel takes a gradient of any shape, and answers with whatever it finds there.
+
+    Sizes that describe no windows get the error of `Tensor.unfold`.
+    """
+    try:
+        # The dtype may be one that only PyTorch serves.
+        outline = torch.empty(grad.shape, dtype=torch.float32, device="meta")
+        check_call(unfold_grad.native, (outline,), (input_sizes, *window))
+    except ValueError:
+        torch.empty(input_sizes, device="meta").unfold(*window)
+        raise
+
+
+def _unfold_backward_in_inference(original: Any, keys: Any, grad: Tensor, *rest: Any) -> Any:
+    """Inference skips the autograd keys, and `istft` calls this operator in its forward."""
+    if torch.is_inference_mode_enabled() or grad.is_inference():
+        return _unfold_backward(original, keys, grad, *rest)
+    return original.call_boxed(keys, grad, *rest)
+
+
+def _batched_unfold(original: Any, keys: Any, x: Tensor, dim: int, size: int, step: int) -> Any:
+    """PyTorch's batching rules fail on a 0-d input, and with them its vectorized forward mode."""
+    if x.ndim == 0 and dim in (0, -1) and size in (0, 1) and step > 0:
+        return plain_windows(x, dim, size, step)
+    return original.call_boxed(keys, x, dim, size, step)
 
 
 # Each operator is replaced above the point where PyTorch picks an algorithm or a compiler takes it
@@ -191,6 +217,12 @@ _REPLACEMENTS = (
     ("cdist", _cdist, "FuncTorchBatched", "FuncTorchBatched"),
     ("unfold_backward", _unfold_backward, "Autograd", "AutogradCPU"),
     ("unfold_backward", _unfold_backward, "FuncTorchBatched", "FuncTorchBatched"),
+    *[
+        ("unfold_backward", _unfold_backward_in_inference, key, key)
+        for key in (("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",))
+    ],
+    ("unfold", _batched_unfold, "FuncTorchBatched", "FuncTorchBatched"),
+    ("unfold", _batched_unfold, "Batched", "Batched"),
 )
 
 
@@ -200,10 +232,10 @@ def _replace_kernels() -> torch.library.Library:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             for name, replacement, key, source in _REPLACEMENTS:
-                original = torch.library.get_kernel(f"aten::{name}", source)
+                original = torch.library.get_kernel(f"aten::{name}", key_named(source))
                 kernel = untraced(functools.partial(replacement, original))
                 library.impl(name, kernel, key, with_keyset=True)
     except BaseException:
-        library._destroy()
+        destroy_library(library)
         raise
     return library

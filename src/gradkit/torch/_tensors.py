@@ -1,5 +1,6 @@
 """What kind of tensor an argument is, and the native checks for tensors that have no elements."""
 
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -10,7 +11,19 @@ from torch.fx import Proxy
 
 from gradkit._arguments import wrong_kind
 from gradkit._native import Operator
+from gradkit._torch_private import (
+    FakeTensor,
+    FunctionalTensor,
+    bit_of_key,
+    example_of,
+    keys_of,
+    keys_of_thread,
+    require_names,
+)
 from gradkit._torch_tensors import DTYPES, describe
+
+# Every other module of gradkit.torch imports this one before it uses a private name.
+require_names()
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _PLAIN_KEYS = (
@@ -23,18 +36,9 @@ _PLAIN_KEYS = (
     "ADInplaceOrView",
     "BackendSelect",
 )
-
-
-def _bits_of(keys: Sequence[str]) -> int:
-    bits = 0
-    for key in keys:
-        bits |= torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, key)).raw_repr()
-    return bits
-
-
-_OTHER_KEY_BITS = ~_bits_of(_PLAIN_KEYS)
-_keys_of = torch._C._dispatch_keys
-_keys_of_thread = torch._C._dispatch_tls_local_include_set
+_OTHER_KEY_BITS = ~functools.reduce(int.__or__, map(bit_of_key, _PLAIN_KEYS))
+_PLAIN_DISPATCH = Tensor.__torch_dispatch__
+_MAY_HAVE_NAMES = hasattr(Tensor, "has_names")  # PyTorch has since dropped named tensors.
 
 
 def are_plain(operands: Sequence[Tensor | None]) -> bool:
@@ -43,17 +47,28 @@ def are_plain(operands: Sequence[Tensor | None]) -> bool:
     Every transform, tracer, dispatch mode and lazy or wrapped tensor shows as a dispatch key, on
     the tensor or on the thread.
     """
-    bits = _keys_of_thread().raw_repr()
+    bits = keys_of_thread().raw_repr()
     for tensor in operands:
         if tensor is not None:
             if type(tensor) not in _PLAIN_TYPES:
                 return False
-            bits |= _keys_of(tensor).raw_repr()
+            bits |= keys_of(tensor).raw_repr()
     return not bits & _OTHER_KEY_BITS
 
 
 def is_dense(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
+
+
+def takes_our_operators(tensor: Any) -> bool:
+    """A subclass that implements PyTorch's operators itself may not implement gradkit's."""
+    if not is_dense(tensor):
+        return False
+    if _MAY_HAVE_NAMES and not torch.compiler.is_dynamo_compiling() and tensor.has_names():
+        return False
+    return type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH or isinstance(
+        tensor, (FakeTensor, FunctionalTensor)
+    )
 
 
 def check_dense(function: str, name: str, value: object) -> None:
@@ -155,4 +170,4 @@ def _example(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         entries = _examples(value)
         return None if None in entries else entries
-    return value if isinstance(value, (int, float)) else value.node.hint
+    return value if isinstance(value, (int, float)) else example_of(value)

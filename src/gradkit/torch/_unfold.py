@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
 from gradkit._arguments import window
+from gradkit._torch_private import allow_writes, in_dual_level, is_legacy_batched
 from gradkit.torch._operation import (
     LIBRARY,
     Compute,
@@ -17,8 +17,6 @@ from gradkit.torch._operation import (
     untraced,
 )
 from gradkit.torch._tensors import check_dense, fx_node, is_fx_proxy, is_sharded
-
-_autograd = torch._C._autograd
 
 
 def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
@@ -35,7 +33,7 @@ def unfold(x: Tensor, dim: int, size: int, step: int) -> Tensor:
     return result
 
 
-def _windows(x: Tensor, dim: int, size: int, step: int) -> Tensor:
+def plain_windows(x: Tensor, dim: int, size: int, step: int) -> Tensor:
     if x.ndim == 0:  # Under vmap, PyTorch gives an empty window of this the wrong shape.
         return x.unsqueeze(0).narrow(0, 0, size)
     # A single window's step is never taken, and may be too large for a stride.
@@ -45,8 +43,8 @@ def _windows(x: Tensor, dim: int, size: int, step: int) -> Tensor:
 
 def _has_vectorized_tangent(x: Tensor) -> bool:
     """`jacobian(vectorize=True)` makes tangents that cannot be views, as a Function's must be."""
-    tangent = forward_ad.unpack_dual(x).tangent if forward_ad._current_level >= 0 else None
-    return tangent is not None and torch._C._functorch.is_legacy_batchedtensor(tangent)
+    tangent = forward_ad.unpack_dual(x).tangent if in_dual_level() else None
+    return tangent is not None and is_legacy_batched(tangent)
 
 
 class Unfold(Operation):
@@ -63,7 +61,7 @@ class Unfold(Operation):
 
     def compute(self, *args: Any) -> Tensor:
         self.check(*args)
-        return _windows(*args)
+        return plain_windows(*args)
 
     below_autograd = compute
 
@@ -75,10 +73,7 @@ class Unfold(Operation):
         if windows.grad_fn is not None:
             # Autograd forbids writes to a Function's view or its base, as it would replace the
             # Function's backward by that of a plain view. Here the two agree.
-            kind = _autograd.CreationMeta.DEFAULT
-            if x._is_view():
-                kind = _autograd._get_creation_meta(x)
-            _autograd._set_creation_meta(windows, kind)
+            allow_writes(windows, x)
         return windows
 
     def batched(self, mapped: Sequence[bool], x: Tensor, dim: int, size: int, step: int) -> Any:
@@ -94,7 +89,7 @@ class Unfold(Operation):
         return (unfold_grad(grad_out, ctx.input_sizes, *ctx.window),)
 
     def jvp(self, ctx: Any, saved: Sequence[Tensor], tangent: Tensor) -> Tensor:
-        return _windows(tangent, *ctx.window)
+        return plain_windows(tangent, *ctx.window)
 
 
 class UnfoldGrad(Operation):
@@ -118,7 +113,7 @@ class UnfoldGrad(Operation):
         return compute(grad_out, input_sizes, *window)
 
     def backward(self, ctx: Any, grad: Tensor) -> Gradients:
-        return (_windows(grad, *ctx.window),)
+        return (plain_windows(grad, *ctx.window),)
 
     def jvp(self, ctx: Any, saved: Sequence[Tensor], tangent: Tensor) -> Any:
         return self(tangent, ctx.input_sizes, *ctx.window)
