@@ -9,6 +9,7 @@
 #include "python/description.h"
 #include "python/gil.h"
 #include "python/operand.h"
+#include "xla/handler.h"
 
 namespace gradkit::python {
 namespace {
@@ -212,6 +213,7 @@ NB_MODULE(_native, module) {
   nb::dict operators;
   for (const Operator* op : all_operators()) operators[op->name] = nb::cast(Description(*op));
   module.attr("operators") = operators;
+  module.attr("xla_handler") = nb::capsule(reinterpret_cast<void*>(&xla::handle));
 
   module.def("view_capsule", [](nb::object capsule, const char* function, const char* name) {
     return raising_as(function, [&] { return view_capsule(capsule, {name}); });

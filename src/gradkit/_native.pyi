@@ -95,6 +95,8 @@ class Operator:
 
 operators: dict[str, Operator]
 MAX_THREADS: int
+# A capsule of the XLA FFI handler that runs every operator.
+xla_handler: object
 
 def view_capsule(capsule: Any, function: str, name: str, /) -> NDArray[Any]:
     """A read-only array over a DLPack capsule's floating tensor. The names are for errors."""

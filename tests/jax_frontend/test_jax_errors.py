@@ -10,7 +10,7 @@ import pytest
 
 import gradkit
 import gradkit.jax
-from support import run_python, typical_case
+from support import run_python
 
 
 def ones(*shape, dtype="float32"):
@@ -27,6 +27,7 @@ BAD_CALLS = [
     ("swiglu", (ones(2, 4),), {"dim": 2}),
     ("swiglu", (ones(2, 4, dtype="int32"),), {}),
     ("silu_mul", (ones(2, 3), ones(1, 3)), {}),
+    ("silu_mul", (ones(2, 3), ones(2, 3, dtype="int32")), {}),
     ("unfold", (ones(4),), {"dim": 0, "size": 5, "step": 1}),
     ("unfold", (ones(4),), {"dim": 0, "size": 2, "step": 0}),
     ("unfold", (ones(4),), {"dim": 1, "size": 2, "step": 1}),
@@ -76,39 +77,10 @@ def test_bad_traced_ends_raise_when_the_computation_runs(backward):
     assert function(ones(2, 2), jnp.array([3, 4])).sum() == (8 if backward else 16)
 
 
-@pytest.fixture(params=gradkit.jax.__all__)
-def loss(request):
-    """A function of one array that goes through the operator, and the array."""
-    args = typical_case(request.param).args()
-    place = int(request.param == "grouped_bias_add")
-    function = getattr(gradkit.jax, request.param)
-    return lambda x: (function(*args[:place], x, *args[place + 1 :]) ** 2).sum(), args[place]
-
-
-def test_forward_mode_is_refused(loss):
-    function, x = loss
-    with pytest.raises(TypeError, match="forward-mode"):
-        jax.jvp(function, (x,), (x,))
-
-
-def test_second_derivatives_are_refused(loss):
-    function, x = loss
-    with pytest.raises(NotImplementedError, match="first-order reverse mode only"):
-        jax.eval_shape(jax.grad(lambda x: jax.grad(function)(x).sum()), x)
-    with pytest.raises(NotImplementedError, match="first-order reverse mode only"):
-        jax.eval_shape(jax.hessian(function), x)
-
-
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_other_platforms_are_refused(platform):
-    traced = jax.jit(gradkit.jax.swiglu).trace(ones(4))
-    with pytest.raises(NotImplementedError, match=f"platform '{platform}'; expected 'cpu'"):
-        traced.lower(lowering_platforms=(platform,))
-
-
-def test_export_is_refused():
-    with pytest.raises(NotImplementedError, match="host_callbacks"):
-        jax.export.export(jax.jit(gradkit.jax.swiglu))(ones(4))
+def test_a_function_is_not_transposed_where_it_is_not_linear():
+    transposed = jax.linear_transpose(gradkit.jax.swiglu, ones(4))
+    with pytest.raises(TypeError, match=r"swiglu: cannot be transposed.*not linear in x"):
+        transposed(ones(2))
 
 
 def test_the_import_names_the_extra_when_jax_is_missing():

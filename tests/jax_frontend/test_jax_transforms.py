@@ -9,37 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax_calls import CALLS, arguments, every_call, with_gradients
 
 import gradkit
 import gradkit.jax
-from support import assert_same_bits, normal, run_python
-
-# Each function, and the shapes of its arguments.
-CALLS = {
-    "cdist": (partial(gradkit.jax.cdist, p=3), [(4, 5), (6, 5)]),
-    "cdist-broadcast": (gradkit.jax.cdist, [(4, 5), (3, 6, 5)]),
-    "unfold": (partial(gradkit.jax.unfold, dim=0, size=3, step=2), [(8, 2)]),
-    "swiglu-first": (partial(gradkit.jax.swiglu, dim=0), [(4, 6)]),
-    "swiglu-last": (gradkit.jax.swiglu, [(4, 6)]),
-    "silu_mul": (gradkit.jax.silu_mul, [(), ()]),
-    "grouped": (partial(gradkit.jax.grouped_bias_add, group_idx=[2, 2, 5]), [(5, 4), (3, 4)]),
-    "grouped-dense": (gradkit.jax.grouped_bias_add, [(2, 3, 4), (2, 4)]),
-}
-every_call = pytest.mark.parametrize(("function", "shapes"), CALLS.values(), ids=CALLS)
-
-
-def arguments(shapes, batch=()):
-    return [normal((*batch, *shape), seed=seed) for seed, shape in enumerate(shapes)]
-
-
-def with_gradients(function):
-    """The value and the gradients, with the value itself as the result's gradient."""
-
-    def step(*arrays):
-        value, pullback = jax.vjp(function, *arrays)
-        return value, *pullback(value)
-
-    return jax.jit(step)
+from support import assert_same_bits, normal
 
 
 @every_call
@@ -142,49 +116,6 @@ def test_works_with_jit_disabled():
     with jax.disable_jit():
         gradient = jax.grad(lambda x: gradkit.jax.swiglu(x).sum())(x)
     assert_same_bits(gradient, gradkit.swiglu_grad(np.ones((2, 2), np.float32), x))
-
-
-def test_two_devices_match_one():
-    """In a process of its own, since JAX fixes its devices when it starts."""
-    run_python(
-        """
-        import jax
-        import numpy as np
-        from jax.sharding import AxisType, NamedSharding, PartitionSpec as P
-        from support import normal
-
-        import gradkit
-        import gradkit.jax as gk
-
-        jax.config.update("jax_num_cpu_devices", 2)
-
-        def model(x, centres, bias):
-            windows = gk.unfold(gk.swiglu(x), 1, 3, 2).reshape(len(x), -1)
-            distances = gk.cdist(gk.silu_mul(windows, windows), centres, 1.5)
-            return gk.grouped_bias_add(distances, bias, [len(x)])
-
-        def step(function):
-            return jax.jit(jax.value_and_grad(lambda *a: (function(*a) ** 2).sum(), (0, 1, 2)))
-
-        def check(results):
-            close = lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-4)
-            jax.tree.map(close, results, expected)
-
-        x, *shared = normal((8, 10)), normal((4, 6), seed=1), normal((1, 4), seed=2)
-        expected = step(model)(x, *shared)
-        for kind in (AxisType.Auto, AxisType.Explicit):
-            mesh = jax.make_mesh((2,), ("rows",), axis_types=(kind,))
-            with jax.set_mesh(mesh):
-                rows = jax.device_put(x, NamedSharding(mesh, P("rows")))
-                check(step(model)(rows, *shared))
-                specs = {"in_specs": (P("rows"), P(), P()), "out_specs": P("rows")}
-                check_vma = kind is AxisType.Explicit
-                check(step(jax.shard_map(model, check_vma=check_vma, **specs))(rows, *shared))
-                by_row = jax.vmap(lambda x, *rest: model(x[None], *rest), (0, None, None))
-                check(step(by_row)(rows, *shared))
-                assert np.array_equal(gradkit.swiglu(rows), gradkit.swiglu(x))
-        """
-    )
 
 
 def test_the_example_lowers_the_stress_where_the_formula_gives_nan(capsys):

@@ -130,3 +130,22 @@ def test_xla_neither_copies_operands_nor_holds_the_differences():
     distances = 256 * 512 * 4
     assert compiled.memory_analysis().temp_size_in_bytes < distances + 1024
     assert " copy(" not in compiled.as_text()
+
+
+@pytest.mark.parametrize("dtypes", [("bfloat16", "float32"), ("float16", "bfloat16")], ids=str)
+@pytest.mark.parametrize("name", ["grouped_bias_add", "silu_mul"])
+def test_mixed_types_promote_and_each_gradient_has_its_arguments_type(name, dtypes):
+    function, arrays = split(typical_case(name), "float32")
+    mixed = [array.astype(dtype) for array, dtype in zip(arrays, dtypes, strict=True)]
+    value, pullback = jax.vjp(function, *mixed)
+    expected, wide_pullback = jax.vjp(function, *[array.astype("float32") for array in mixed])
+    assert_same_bits(value, expected)
+    rounded = [g.astype(dtype) for g, dtype in zip(wide_pullback(value), dtypes, strict=True)]
+    assert_same_bits(pullback(value), rounded)
+
+
+def test_a_weak_type_gives_way_and_strict_promotion_is_obeyed():
+    gate = jnp.ones(3, jnp.bfloat16)
+    assert gradkit.jax.silu_mul(gate, jnp.full(3, 2.0)).dtype == jnp.bfloat16
+    with jax.numpy_dtype_promotion("strict"), pytest.raises(ValueError, match="promotion"):
+        gradkit.jax.silu_mul(gate, jnp.ones(3, jnp.float32))

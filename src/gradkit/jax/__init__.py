@@ -1,7 +1,8 @@
-"""The forward operators for JAX, with reverse-mode gradients that run gradkit's CPU kernels.
+"""The forward operators for JAX, differentiable to any order and under every transform.
 
-They work under `jit`, `grad`, `vjp`, `vmap`, `scan`, `checkpoint` and `shard_map`. Forward mode,
-higher derivatives and platforms other than the CPU raise an error.
+On the CPU, values and first-order reverse-mode gradients run gradkit's kernels. On a GPU or TPU
+each function is its formula in `jax.numpy`. Importing this registers the kernels with XLA, which
+an exported program needs before it can run.
 """
 
 try:

@@ -1,14 +1,20 @@
 """Distances between two sets of points."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import jax
-from jax.custom_derivatives import CustomVJPPrimal, SymbolicZero
+import jax.numpy as jnp
 
 from gradkit._arguments import norm_order
-from gradkit.jax._kernels import kernel
-from gradkit.jax._tracing import Array, per_device, require_arrays, result_types
+from gradkit.jax._norm import differences, norm, slope
+from gradkit.jax._operation import Forward, Gradient
+from gradkit.jax._primitive import Gradients, Wanted
+from gradkit.jax._tracing import Array, Arrays, Shape, Type, require_arrays, summed_to, widened
+
+# At these p the gradient does not depend on the distances.
+_DISTANCE_FREE = (0.0, 1.0)
 
 
 def cdist(x1: Array, x2: Array, p: float = 2.0) -> jax.Array:
@@ -23,35 +29,70 @@ def cdist(x1: Array, x2: Array, p: float = 2.0) -> jax.Array:
 
 @partial(jax.jit, static_argnums=2)
 def _traced(x1: jax.Array, x2: jax.Array, p: float) -> jax.Array:
-    (result,) = result_types("cdist", (x1, x2), (p, False))
+    (result,) = _cdist.result_types((x1, x2), p=p, unrounded=False)
     # With equal ranks, the dimensions that `vmap` puts in front line up.
-    points = [x.reshape((1,) * (result.ndim - x.ndim) + x.shape) for x in per_device(x1, x2)]
-    return _cdist(p, *points)
+    points = [jnp.expand_dims(x, range(result.ndim - x.ndim)) for x in (x1, x2)]
+    return _cdist(*points, p=p, unrounded=False)[0]
 
 
-def _on_any_batch(name: str, inputs: Any, *attributes: Any) -> tuple[jax.Array, ...]:
-    return kernel(name, inputs, attributes, rebatch=lambda batch: attributes)
+class Cdist(Forward):
+    name = "cdist"
+
+    def axes(self, *inputs: Type, **attributes: Any) -> str:
+        return "...i_,...j_->...ij"
+
+    def symbolic_shape(self, x1: Type, x2: Type, **attributes: Any) -> Shape:
+        return *jnp.broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), x1.shape[-2], x2.shape[-2]
+
+    def formula(self, x1: jax.Array, x2: jax.Array, *, p: float, unrounded: bool) -> Arrays:
+        distances = norm(differences(x1, x2), p)
+        return (distances if unrounded else distances.astype(x1.dtype),)
+
+    def forward(self, inputs: Sequence[Any], **attributes: Any) -> tuple[Arrays, Sequence[Any]]:
+        if attributes["p"] in _DISTANCE_FREE:
+            return self(*inputs, **attributes), (*inputs, None)
+        # A 16-bit distance would cost the gradient abs(p - 1) roundings.
+        (distances,) = self(*inputs, **attributes | {"unrounded": True})
+        result = distances if attributes["unrounded"] else distances.astype(inputs[0].dtype)
+        return (result,), (*inputs, distances)
+
+    def backward(
+        self, grads: Arrays, saved: Any, wanted: Wanted, *, unrounded: bool, **attributes: Any
+    ) -> Gradients:
+        *points, distances = saved
+        # An unrounded distance's gradient may not fit in 16 bits.
+        operands = (*grads, *(widened(*points) if unrounded else points), distances)
+        if wanted[1] is None:
+            return *_gradient(*operands, **attributes), None
+        return _both_gradients(*operands, **attributes)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(0,))
-def _cdist(p: float, x1: jax.Array, x2: jax.Array) -> jax.Array:
-    return _on_any_batch("cdist", (x1, x2), p, False)[0]
+class CdistGradBoth(Gradient):
+    name = "cdist_backward_both"
+
+    def axes(self, *inputs: Type, **attributes: Any) -> str:
+        return "...ij,...i_,...j_,...ij->...i_,...j_"
+
+    def formula(
+        self, grad: jax.Array, x1: jax.Array, x2: jax.Array, distances: Any, *, p: float
+    ) -> Arrays:
+        terms = widened(grad)[0][..., None] * slope(differences(x1, x2), distances, p)
+        return (
+            summed_to(x1.shape, terms.sum(-2)).astype(x1.dtype),
+            -summed_to(x2.shape, terms.sum(-3)).astype(x2.dtype),
+        )
 
 
-def _forward(p: float, x1: CustomVJPPrimal, x2: CustomVJPPrimal) -> tuple[jax.Array, Any]:
-    # A 16-bit distance would cost the gradient abs(p - 1) roundings.
-    (distances,) = _on_any_batch("cdist", (x1.value, x2.value), p, True)
-    # Residuals become tracers, but their structure stays known: the key names the kernel to run.
-    backward = "cdist_backward_both" if x2.perturbed else "cdist_backward"
-    return distances.astype(x1.value.dtype), {backward: (x1.value, x2.value, distances)}
+class CdistGrad(Gradient):
+    name = "cdist_backward"
+
+    def axes(self, *inputs: Type, **attributes: Any) -> str:
+        return "...ij,...i_,...j_,...ij->...i_"
+
+    def formula(self, *inputs: Any, **attributes: Any) -> Arrays:
+        return _both_gradients.formula(*inputs, **attributes)[:1]
 
 
-def _backward(p: float, residuals: Any, grad: jax.Array | SymbolicZero) -> Any:
-    if isinstance(grad, SymbolicZero):
-        return None, None
-    ((name, saved),) = residuals.items()
-    gradients = _on_any_batch(name, (grad, *saved), p)
-    return gradients if len(gradients) == 2 else (*gradients, None)
-
-
-_cdist.defvjp(_forward, _backward, symbolic_zeros=True)
+_cdist = Cdist()
+_gradient = CdistGrad()
+_both_gradients = CdistGradBoth()

@@ -10,11 +10,13 @@ import numpy as np
 
 from gradkit._arguments import GroupIdxType, grouping, listed_group_idx
 from gradkit._group_index import check_entries
-from gradkit._native import operators
-from gradkit.jax._kernels import kernel
-from gradkit.jax._tracing import Array, per_device, require_arrays, result_types
+from gradkit.jax._operation import Forward, Gradient
+from gradkit.jax._primitive import Gradients, Wanted
+from gradkit.jax._tracing import Array, Arrays, Shape, Type, promoted, require_arrays, widened
 
 _NAME = "grouped_bias_add"
+# The formula sums this many rows at a time, and then the sums, so that errors grow slowly.
+_BLOCK_ROWS = 256
 
 
 def grouped_bias_add(
@@ -29,7 +31,8 @@ def grouped_bias_add(
 
     With `group_idx`, each group's end or row count, `x` is (N, H). `padded` allows rows after the
     last group, and copies them unchanged. Without it, `x` is (G, C, H). A `group_idx` that is a JAX
-    array may be traced, and is checked when the computation runs.
+    array may be traced, and is checked when the computation runs. The types of `x` and `bias`
+    promote as in `jnp`.
     """
     require_arrays(_NAME, x=x, bias=bias)
     attributes = grouping(_NAME, group_idx_type, padded)
@@ -57,20 +60,21 @@ def _from_list(entries: Sequence[Any]) -> Array:
 def _check_on_host(x: Array, bias: Array, group_idx: Array, attributes: tuple[bool, bool]) -> None:
     """JAX is about to cut the entries to 32 bits, which could turn a bad one into a good one."""
     # Dtypes are checked later, once JAX has settled them.
-    shapes_only = [np.broadcast_to(np.float32(0), array.shape) for array in (x, bias)]
-    result_types(_NAME, (*shapes_only, group_idx), attributes)
-    check_entries(operators[_NAME], group_idx, x.shape[0], attributes, len(group_idx))
+    shapes_only = [Type(array.shape, np.float32) for array in (x, bias)]
+    counts, padded = attributes
+    _add.result_types((*shapes_only, group_idx), counts=counts, padded=padded)
+    rows = x.shape[0]
+    if jax.export.is_symbolic_dim(rows):
+        rows, attributes = np.iinfo(jnp.result_type(int)).max // 4, (counts, True)
+    check_entries(_add.operator, group_idx, rows, attributes, len(group_idx))
 
 
 @partial(jax.jit, static_argnums=3)
 def _traced(
     x: jax.Array, bias: jax.Array, group_idx: jax.Array | None, attributes: tuple[bool, bool]
 ) -> jax.Array:
-    return _grouped_bias_add(attributes, *per_device(x, bias, group_idx))
-
-
-def _add(attributes: tuple[bool, bool], *inputs: jax.Array | None) -> jax.Array:
-    return kernel(_NAME, inputs, attributes)[0]
+    counts, padded = attributes
+    return _add(*promoted(x, bias), group_idx, counts=counts, padded=padded)[0]
 
 
 def _toggled(group_idx: jax.Array | None, rows: int) -> jax.Array | None:
@@ -78,23 +82,84 @@ def _toggled(group_idx: jax.Array | None, rows: int) -> jax.Array | None:
 
     Under `vmap`, `cond` also runs the backward of the branch not taken, on residuals of zeros.
     """
-    if group_idx is None or rows > np.iinfo(group_idx.dtype).max:
+    if group_idx is None:
+        return None
+    if not jax.export.is_symbolic_dim(rows) and rows > np.iinfo(group_idx.dtype).max:
         return group_idx
-    all_in_last_group = np.zeros(group_idx.shape, group_idx.dtype)
-    all_in_last_group[-1:] = rows
-    return group_idx ^ all_in_last_group
+    groups = group_idx.shape[0]
+    is_last = jnp.arange(groups) == groups - 1
+    return group_idx ^ jnp.where(is_last, jnp.asarray(rows, group_idx.dtype), 0)
 
 
-def _forward(attributes: tuple[bool, bool], x: jax.Array, bias: jax.Array, group_idx: Any) -> Any:
-    return _add(attributes, x, bias, group_idx), _toggled(group_idx, len(x))
+def _owners(group_idx: jax.Array, rows: int, *, counts: bool, padded: bool) -> Arrays:
+    """Each row's group, or G in the padding; and a factor that is 1, or NaN for a bad index.
+
+    A formula cannot raise an error, so it spoils its result.
+    """
+    ends = jnp.cumsum(group_idx) if counts else group_idx
+    bounds = jnp.pad(ends, (1, 0))
+    # Counts whose sum wraps around show as a decrease.
+    ordered = (bounds[:-1] <= bounds[1:]).all()
+    valid = ordered & (bounds[-1] <= rows if padded else bounds[-1] == rows)
+    endings = jax.ops.segment_sum(jnp.ones_like(ends), ends, rows + 1)
+    return jnp.cumsum(endings)[:rows], jnp.where(valid, 1.0, jnp.nan)
 
 
-def _backward(attributes: tuple[bool, bool], residual: jax.Array | None, grad: jax.Array) -> Any:
-    group_idx = _toggled(residual, len(grad))
-    # XLA drops the sum when the bias's gradient is not used.
-    (bias_grad,) = kernel("grouped_bias_add_grad", (grad, group_idx), attributes)
-    return grad, bias_grad, None
+class GroupedBiasAdd(Forward):
+    name = _NAME
+    linear = ("x", "bias")
+
+    def axes(self, x: Type, bias: Type, group_idx: Type | None, **grouping: bool) -> str:
+        return "gch,gh,->gch" if group_idx is None else "_h,_h,_->_h"
+
+    def batched(self, rank: int, **attributes: Any) -> None:
+        return None
+
+    def formula(self, x: jax.Array, bias: jax.Array, group_idx: Any, **grouping: bool) -> Arrays:
+        rows, addends = widened(x, bias)
+        if group_idx is None:
+            return ((rows + addends[:, None]).astype(x.dtype),)
+        owners, factor = _owners(group_idx, x.shape[0], **grouping)
+        # Negative zero is the one addend that changes no value, zeros' signs included.
+        addends = jnp.pad(addends, ((0, 1), (0, 0)), constant_values=-0.0) * factor
+        return ((rows + addends[owners]).astype(x.dtype),)
+
+    def forward(self, inputs: Sequence[Any], **attributes: Any) -> tuple[Arrays, Sequence[Any]]:
+        x, _, group_idx = inputs
+        return self(*inputs, **attributes), (_toggled(group_idx, x.shape[0]),)
+
+    def backward(self, grads: Arrays, saved: Arrays, wanted: Wanted, **grouping: bool) -> Gradients:
+        (grad,) = grads
+        if wanted[1] is None:
+            return grad, None, None
+        return grad, *_sum(grad, _toggled(saved[0], grad.shape[0]), **grouping), None
 
 
-_grouped_bias_add = jax.custom_vjp(_add, nondiff_argnums=(0,))
-_grouped_bias_add.defvjp(_forward, _backward)
+class GroupedBiasAddGrad(Gradient):
+    name = "grouped_bias_add_grad"
+
+    def axes(self, grad_y: Type, group_idx: Type | None, **grouping: bool) -> str:
+        return "gch,->gh" if group_idx is None else "_h,_->_h"
+
+    def symbolic_shape(self, grad_y: Type, group_idx: Type | None, **grouping: bool) -> Shape:
+        return (grad_y if group_idx is None else group_idx).shape[0], grad_y.shape[-1]
+
+    def batched(self, rank: int, **attributes: Any) -> None:
+        return None
+
+    def formula(self, grad_y: jax.Array, group_idx: Any, **grouping: bool) -> Arrays:
+        (grad,) = widened(grad_y)
+        if group_idx is None:
+            return (grad.sum(1).astype(grad_y.dtype),)
+        rows, groups = grad.shape[0], group_idx.shape[0]
+        owners, factor = _owners(group_idx, rows, **grouping)
+        # A run is the part of a group, or of the padding, that lies in one block.
+        runs = owners + jnp.arange(rows, dtype=owners.dtype) // _BLOCK_ROWS
+        run_count = groups + rows // _BLOCK_ROWS + 1
+        run_owners = jnp.full(run_count, groups, owners.dtype).at[runs].min(owners)
+        sums = jax.ops.segment_sum(grad, runs, run_count, indices_are_sorted=True)
+        return ((jax.ops.segment_sum(sums, run_owners, groups) * factor).astype(grad_y.dtype),)
+
+
+_add = GroupedBiasAdd()
+_sum = GroupedBiasAddGrad()

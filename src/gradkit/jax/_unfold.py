@@ -1,14 +1,18 @@
 """Sliding windows along one dimension."""
 
+from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from gradkit._arguments import window
-from gradkit.jax._kernels import kernel
-from gradkit.jax._tracing import Array, Shape, per_device, require_arrays, result_types
+from gradkit.jax._axes import all_but
+from gradkit.jax._operation import Forward, Gradient
+from gradkit.jax._primitive import Gradients
+from gradkit.jax._tracing import Array, Arrays, Shape, Type, require_arrays, widened, zeros_among
 
 
 def unfold(x: Array, dim: int, size: int, step: int) -> jax.Array:
@@ -20,34 +24,71 @@ def unfold(x: Array, dim: int, size: int, step: int) -> jax.Array:
 
 @partial(jax.jit, static_argnums=(1, 2, 3))
 def _traced(x: jax.Array, dim: int, size: int, step: int) -> jax.Array:
-    (result,) = result_types("unfold", (x,), (dim, size, step))
-    (x,) = per_device(jnp.atleast_1d(x))
-    axis = dim % x.ndim
-    if x.shape[axis] > np.iinfo(jnp.result_type(int)).max:
-        raise ValueError(
-            f"unfold: x has {x.shape[axis]} elements along dim; expected fewer than 2**31, "
-            "or JAX's 64-bit mode"
-        )
-    # A single window's step is never taken, and may be too large for an index.
-    return _unfold(x.shape, axis, size, min(step, x.shape[axis] + 1), x).reshape(result.shape)
+    _unfold.result_types((x,), dim=dim, size=size, step=step)
+    if x.ndim == 0:
+        return x[None][:size]
+    length = x.shape[dim]
+    if not jax.export.is_symbolic_dim(length):
+        if length > np.iinfo(jnp.result_type(int)).max:
+            raise ValueError(
+                f"unfold: x has {length} elements along dim; expected fewer than 2**31, "
+                "or JAX's 64-bit mode"
+            )
+        # A single window's step is never taken, and may be too large for an index.
+        step = min(step, length + 1)
+    return _unfold(x, dim=dim % x.ndim, size=size, step=step)[0]
 
 
-def _windows(shape: Shape, axis: int, size: int, step: int, x: jax.Array) -> jax.Array:
-    """There is no arithmetic to do, so this is left to XLA, which can fuse it with what follows."""
-    starts = jnp.arange((shape[axis] - size) // step + 1) * step
+def _windows(x: jax.Array, dim: int, size: int, step: int) -> jax.Array:
+    starts = jnp.arange((x.shape[dim] - size) // step + 1) * step
     positions = starts[:, None] + jnp.arange(size)[None, :]
-    windows = x.at[(*[slice(None)] * axis, positions)].get(mode="promise_in_bounds")
-    return jnp.moveaxis(windows, axis + 1, -1)
+    windows = x.at[(*[slice(None)] * dim, positions)].get(mode="promise_in_bounds")
+    return jnp.moveaxis(windows, dim + 1, -1)
 
 
-def _backward(
-    shape: Shape, axis: int, size: int, step: int, _: None, grad: jax.Array
-) -> tuple[jax.Array, ...]:
-    def attributes(batch: Shape) -> tuple[Shape, int, int, int]:
-        return (*batch, *shape), len(batch) + axis, size, step
+class Unfold(Forward):
+    """There is no arithmetic to do, so this is left to XLA, which can fuse it with what follows."""
 
-    return kernel("unfold_grad", (grad,), attributes(()), rebatch=attributes)
+    name = "unfold"
+    linear = ("x",)
+
+    def axes(self, x: Type, *, dim: int, **window: int) -> str:
+        return "{0}->{0}_".format(all_but(dim, x.ndim))
+
+    def symbolic_shape(self, x: Type, *, dim: int, size: int, step: int) -> Shape:
+        shape = list(x.shape)
+        shape[dim] = (shape[dim] - size) // step + 1
+        return *shape, size
+
+    def formula(self, x: jax.Array, **window: int) -> Arrays:
+        return (_windows(x, **window),)
+
+    def forward(self, inputs: Sequence[Any], **attributes: Any) -> tuple[Arrays, Sequence[Any]]:
+        return self(*inputs, **attributes), ()
+
+    def backward(self, grads: Arrays, saved: Arrays, wanted: Any, **window: int) -> Gradients:
+        return _unfold_grad(*grads, input_sizes=wanted[0].shape, **window)
 
 
-_unfold = jax.custom_vjp(_windows, nondiff_argnums=(0, 1, 2, 3))
-_unfold.defvjp(lambda *arguments: (_windows(*arguments), None), _backward)
+class UnfoldGrad(Gradient):
+    name = "unfold_grad"
+    result_shape = "input_sizes"
+
+    def axes(self, grad_out: Type, *, dim: int, **attributes: Any) -> str:
+        return "{0}_->{0}".format(all_but(dim, grad_out.ndim - 1))
+
+    def symbolic_shape(self, grad_out: Type, *, input_sizes: Shape, **window: int) -> Shape:
+        return input_sizes
+
+    def batched(self, rank: int, **attributes: Any) -> dict[str, Any]:
+        return attributes | {"dim": attributes["dim"] + rank}
+
+    def formula(self, grad_out: jax.Array, *, input_sizes: Shape, **window: int) -> Arrays:
+        (grad,) = widened(grad_out)
+        example = zeros_among(Type(input_sizes, grad.dtype), grad)
+        (total,) = jax.linear_transpose(partial(_windows, **window), example)(grad)
+        return (total.astype(grad_out.dtype),)
+
+
+_unfold = Unfold()
+_unfold_grad = UnfoldGrad()

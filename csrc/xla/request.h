@@ -1,0 +1,24 @@
+// What a custom call's attributes ask for. Exported programs and compile caches store them, so
+// their names and meanings never change; docs/jax.md lists them.
+#pragma once
+
+#include "core/operator.h"
+#include "xla/ffi.h"
+
+namespace gradkit::xla {
+
+struct Request {
+  // Bit i is set if the operands skip input i. Inputs after the last operand are absent too.
+  int64_t absent = 0;
+  // How many dimensions `vmap` has put in front of every operand. An input's may be 1.
+  int batch_rank = 0;
+  // Whether each element of that batch is a call of its own.
+  bool looped = false;
+};
+
+const Operator& find_operator(const NamedValues& values);
+
+// Also sets the operator's own attributes. One that the program lacks stays false, zero or empty.
+Request read_request(const CallFrame& frame, const Operator& op, Attributes& attributes);
+
+}  // namespace gradkit::xla

@@ -1,0 +1,36 @@
+"""Small calls of every function, shared by the tests of JAX's transforms."""
+
+from functools import partial
+
+import jax
+import pytest
+
+import gradkit.jax
+from support import normal
+
+# Each function, and the shapes of its arguments.
+CALLS = {
+    "cdist": (partial(gradkit.jax.cdist, p=3), [(4, 5), (6, 5)]),
+    "cdist-broadcast": (gradkit.jax.cdist, [(4, 5), (3, 6, 5)]),
+    "unfold": (partial(gradkit.jax.unfold, dim=0, size=3, step=2), [(8, 2)]),
+    "swiglu-first": (partial(gradkit.jax.swiglu, dim=0), [(4, 6)]),
+    "swiglu-last": (gradkit.jax.swiglu, [(4, 6)]),
+    "silu_mul": (gradkit.jax.silu_mul, [(), ()]),
+    "grouped": (partial(gradkit.jax.grouped_bias_add, group_idx=[2, 2, 5]), [(5, 4), (3, 4)]),
+    "grouped-dense": (gradkit.jax.grouped_bias_add, [(2, 3, 4), (2, 4)]),
+}
+every_call = pytest.mark.parametrize(("function", "shapes"), CALLS.values(), ids=CALLS)
+
+
+def arguments(shapes, batch=()):
+    return [normal((*batch, *shape), seed=seed) for seed, shape in enumerate(shapes)]
+
+
+def with_gradients(function):
+    """The value and the gradients, with the value itself as the result's gradient."""
+
+    def step(*arrays):
+        value, pullback = jax.vjp(function, *arrays)
+        return value, *pullback(value)
+
+    return jax.jit(step)
