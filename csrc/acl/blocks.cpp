@@ -3,11 +3,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <deque>
 #include <map>
 #include <string>
 
+#include "acl/settings.h"
 #include "acl/status.h"
 #include "core/kernel.h"
 #include "core/memory.h"
@@ -96,7 +98,8 @@ void* allocate_block(size_t size, BlockKind kind, bool huge_pages) {
   const auto block = std::make_shared<Block>(Block{nullptr, size, kind});
   block->allocation.reset(allocate_with_margins(size));
   if (!block->allocation) {
-    fail(ACL_ERROR_BAD_ALLOC, "size is ", size, "; expected a number of bytes that is available");
+    fail(strict_mode() ? ACL_ERROR_RT_MEMORY_ALLOCATION : ACL_ERROR_BAD_ALLOC, "size is ", size,
+         "; expected a number of bytes that is available");
   }
   ASAN_POISON_MEMORY_REGION(block->allocation.get(), kMarginBytes);
   ASAN_POISON_MEMORY_REGION(block->data() + size, kMarginBytes);
@@ -104,6 +107,14 @@ void* allocate_block(size_t size, BlockKind kind, bool huge_pages) {
   const Lock lock = lock_runtime();
   blocks.emplace(address_of(block->allocation.get()), block);
   return block->data();
+}
+
+DeviceMemory device_memory(const Lock&) {
+  size_t used = 0;
+  for (const auto& [address, block] : blocks) {
+    if (!block->freed && block->kind == BlockKind::kDevice) used += block->size;
+  }
+  return {machine_bytes - std::min(used, machine_bytes), machine_bytes};
 }
 
 BlockPin revoke_block(const Lock& lock, const char* name, const void* pointer, BlockKind kind) {

@@ -31,6 +31,12 @@ inline WideAddress address_of(const void* pointer) { return reinterpret_cast<uin
 
 void* allocate_block(size_t size, BlockKind kind, bool huge_pages);
 
+struct DeviceMemory {
+  size_t free;
+  size_t total;
+};
+DeviceMemory device_memory(const Lock& lock);
+
 // Freeing takes two steps, with a wait for queued work in between. After the first, the block is
 // refused everywhere. The second, made without the lock, gives its memory back.
 BlockPin revoke_block(const Lock& lock, const char* name, const void* pointer, BlockKind kind);

@@ -3,27 +3,22 @@
 
 #include <functional>
 #include <memory>
-#include <vector>
 
-#include "acl/blocks.h"
-#include "acl/stream.h"
-#include "core/plan.h"
+#include "acl/operands.h"
 
 namespace gradkit::acl {
 
+// Once it has a handle, it is used only under the lock. A queued run has its own copies.
 struct Executor {
-  // A tensor that is not empty.
-  struct Operand {
-    const char* name;
-    Origin origin;
-    Access access;
-  };
+  Executor(const char* second_phase, const Operator& op)
+      : function(second_phase), operands(op, call) {}
+  Executor(const Executor&) = delete;
 
   // The second phase that it belongs to.
-  const char* function = nullptr;
-  std::unique_ptr<Plan> plan;
-  Launch launch;
-  std::vector<Operand> operands;
+  const char* function;
+  Call call;
+  Operands operands;
+  std::shared_ptr<const Plan> plan;
   // If set, checks the inputs' values just before each run.
   std::function<void(const Launch&)> check_values;
   bool repeatable = false;

@@ -2,9 +2,13 @@
 
 #include <cstdio>
 #include <string>
+#include <utility>
 
-#include "acl/descriptors.h"
 #include "acl/executor.h"
+#include "acl/tensors.h"
+#include "acl/trace.h"
+#include "acl/types.h"
+#include "acl/values.h"
 
 namespace gradkit::acl {
 namespace {
@@ -15,19 +19,8 @@ struct Argument {
   bool is_index;
   bool is_output;
   TensorMeta& meta;
-  std::shared_ptr<const Tensor> tensor{};
+  std::shared_ptr<Tensor> tensor{};
 };
-
-std::string dtype_label(aclDataType dtype) {
-  constexpr std::pair<aclDataType, const char*> kNames[] = {
-      {ACL_FLOAT, "ACL_FLOAT"},   {ACL_FLOAT16, "ACL_FLOAT16"}, {ACL_INT8, "ACL_INT8"},
-      {ACL_INT32, "ACL_INT32"},   {ACL_UINT8, "ACL_UINT8"},     {ACL_INT64, "ACL_INT64"},
-      {ACL_DOUBLE, "ACL_DOUBLE"}, {ACL_BOOL, "ACL_BOOL"},       {ACL_BF16, "ACL_BF16"}};
-  for (const auto& [code, name] : kNames) {
-    if (code == dtype) return name;
-  }
-  return std::to_string(dtype);
-}
 
 // Those that are present, once no required one is null.
 std::vector<Argument> present_arguments(const FirstPhase& phase, Call& call) {
@@ -66,9 +59,13 @@ void read_type(const Argument& argument, const Argument& first) {
     fail(ACLNN_ERR_PARAM_INVALID, argument.name, " has dtype ", dtype_label(tensor.dtype),
          "; expected ", dtype_label(first.tensor->dtype), ", the dtype of ", first.name);
   }
-  if (tensor.format != ACL_FORMAT_ND) {
-    fail(ACLNN_ERR_PARAM_INVALID, argument.name, " has format ", tensor.format,
-         "; expected ACL_FORMAT_ND, which is ", ACL_FORMAT_ND);
+  if (tensor.format == ACL_FORMAT_ND) return;
+  const bool strict = strict_mode();
+  if (strict || !is_plain(tensor.format)) {
+    fail(ACLNN_ERR_PARAM_INVALID, argument.name, " has format ", format_label(tensor.format),
+         "; expected ACL_FORMAT_ND",
+         strict ? ", as GRADKIT_ACL_STRICT is 1"
+                : " or another plain format, such as ACL_FORMAT_NCHW");
   }
 }
 
@@ -84,45 +81,6 @@ void check_product(const DeviceOperator& op, const Argument& first) {
   }
 }
 
-void read_layout(const Tensor& tensor, TensorMeta& meta) {
-  meta.shape = tensor.shape;
-  for (int axis = 0; axis < meta.rank(); ++axis) meta.strides.push_back(0);
-  check_layout(meta);
-  if (element_count(meta.shape) == 0) return;
-  if (!tensor.strides) meta = contiguous_meta(meta.name, meta.dtype, meta.shape);
-  const int64_t unit = tensor.strides_are_bytes ? 1 : item_size(meta.dtype);
-  for (int axis = 0; tensor.strides && axis < meta.rank(); ++axis) {
-    if (meta.shape[axis] > 1 &&
-        __builtin_mul_overflow((*tensor.strides)[axis], unit, &meta.strides[axis])) {
-      refuse(Reason::kShape, meta.name, " has strides ", *tensor.strides,
-             "; expected it to span at most 2^60 bytes");
-    }
-  }
-  check_layout(meta);
-}
-
-// Checks the view against its memory, and returns the address of its first element.
-std::byte* bind_memory(const Argument& argument, Executor& executor) {
-  static std::byte nothing;
-  if (element_count(argument.meta.shape) == 0) return &nothing;
-  const Tensor& tensor = *argument.tensor;
-  if (!tensor.data) {
-    fail(ACLNN_ERR_PARAM_NULLPTR, argument.name, " has null data; expected memory for shape ",
-         tensor.shape);
-  }
-  const WideAddress address =
-      address_of(tensor.data) + WideAddress{tensor.offset} * item_size(argument.meta.dtype);
-  const ByteSpan span = byte_span(argument.meta);
-  const WideAddress first = address + span.first, last = address + span.last;
-  require_range(lock_runtime(), ACLNN_ERR_PARAM_INVALID, argument.name, tensor.origin, first, last,
-                argument.is_output);
-  executor.operands.push_back(
-      {argument.name,
-       tensor.origin,
-       {static_cast<uintptr_t>(first), static_cast<uintptr_t>(last), argument.is_output}});
-  return reinterpret_cast<std::byte*>(static_cast<uintptr_t>(address));
-}
-
 [[noreturn]] void fail_with(const Refusal& refusal, const DeviceOperator& op) {
   const bool general = refusal.reason() == Reason::kOverlap || refusal.reason() == Reason::kSetting;
 
@@ -131,12 +89,14 @@ std::byte* bind_memory(const Argument& argument, Executor& executor) {
 
 std::shared_ptr<Executor> make_executor(const FirstPhase& phase) try {
   const Operator& core = phase.op.core;
-  Call call;
+  auto executor = std::make_shared<Executor>(phase.function, core);
+  Call& call = executor->call;
   std::vector<Argument> arguments = present_arguments(phase, call);
   if (phase.check_pointers) phase.check_pointers();
 
-  for (Argument& argument : arguments)
-    argument.tensor = find_tensor(argument.name, argument.handle);
+  for (const Lock lock = lock_runtime(); Argument& argument : arguments) {
+    argument.tensor = find_tensor(lock, argument.name, argument.handle);
+  }
   check_product(phase.op, arguments.front());
   for (const Argument& argument : arguments) read_type(argument, arguments.front());
 
@@ -144,24 +104,55 @@ std::shared_ptr<Executor> make_executor(const FirstPhase& phase) try {
   phase.configure(call);
   check_outputs(core, call, infer(core, call));
 
-  auto executor = std::make_shared<Executor>();
-  for (const Argument& argument : arguments) {
-    std::byte* address = bind_memory(argument, *executor);
-    if (argument.is_output) {
-      executor->launch.outputs[0] = address;
-    } else {
-      executor->launch.inputs[&argument.meta - call.inputs] = address;
-    }
+  for (const Lock lock = lock_runtime(); const Argument& argument : arguments) {
+    const int parameter =
+        argument.is_output ? Operand::kOutput : static_cast<int>(&argument.meta - call.inputs);
+    executor->operands.add(lock, parameter, argument.tensor);
   }
-  check_addresses(core, call, executor->launch);
+  executor->operands.check_overlaps();
 
   call.threads = thread_count();
-  executor->function = phase.function;
   executor->plan = make_plan(core, call);
   if (phase.value_check) executor->check_values = phase.value_check(call);
   return executor;
 } catch (const Refusal& refusal) {
   fail_with(refusal, phase.op);
+}
+
+void print_missing(std::ostream& line, const void* handle) {
+  handle ? line << handle << " (not live)" : line << "null";
+}
+
+void print_value(std::ostream& line, const aclTensor* handle) {
+  const auto tensor = look_up_tensor(lock_runtime(), handle);
+  if (!tensor) return print_missing(line, handle);
+  line << *tensor;
+}
+
+void print_value(std::ostream& line, const aclIntArray* handle) {
+  const auto array = look_up_int_array(handle);
+  if (!array) return print_missing(line, handle);
+  line << '[';
+  for (const char* separator = ""; int64_t value : *array)
+    line << std::exchange(separator, ", ") << value;
+  line << ']';
+}
+
+void print_value(std::ostream& line, auto number) { line << number; }
+
+void print_call(std::ostream& line, const FirstPhase& phase) {
+  const char* separator = "(";
+  const auto print = [&](const char* name, auto value) {
+    print_value(line << std::exchange(separator, ", ") << name << '=', value);
+  };
+  const TensorArgument* output = phase.tensors.end() - 1;
+  line << phase.function << "GetWorkspaceSize";
+  for (const auto& [name, handle] : std::span(phase.tensors.begin(), output)) print(name, handle);
+  for (const OtherArgument& other : phase.others) {
+    std::visit([&](auto value) { print(other.name, value); }, other.value);
+  }
+  print(output->name, output->handle);
+  line << ')';
 }
 
 }  // namespace
@@ -170,18 +161,29 @@ aclnnStatus run_first_phase(const FirstPhase& phase, uint64_t* workspace_size,
                             aclOpExecutor** executor) {
   if (workspace_size) *workspace_size = 0;
   if (executor) *executor = nullptr;
+  const Clock::time_point start = Clock::now();
+  const auto call = [&](std::ostream& line) { print_call(line, phase); };
+  bool traced = false;
   try {
+    traced = tracing();
     require_pointer(ACLNN_ERR_PARAM_NULLPTR, "workspaceSize", workspace_size);
     require_pointer(ACLNN_ERR_PARAM_NULLPTR, "executor", executor);
     const std::shared_ptr<Executor> planned = make_executor(phase);
     *executor = add_executor(planned);
     *workspace_size = static_cast<uint64_t>(planned->plan->scratch_bytes());
-    return ACLNN_SUCCESS;
   } catch (const std::exception& error) {
+    if (traced)
+      trace(start, call, status_of(error), [&](std::ostream& line) { line << error.what(); });
     char function[64];
     std::snprintf(function, sizeof function, "%sGetWorkspaceSize", phase.function);
     return report(function, error);
   }
+  if (traced) {
+    trace(start, call, ACLNN_SUCCESS, [&](std::ostream& line) {
+      line << "workspaceSize=" << *workspace_size << ", executor=" << *executor;
+    });
+  }
+  return ACLNN_SUCCESS;
 }
 
 }  // namespace gradkit::acl

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <initializer_list>
+#include <variant>
 
 #include "acl/acl.h"
 #include "acl/settings.h"
@@ -25,12 +26,19 @@ struct TensorArgument {
   const aclTensor* handle;
 };
 
+struct OtherArgument {
+  const char* name;
+  std::variant<int64_t, float, const aclIntArray*> value;
+};
+
 struct FirstPhase {
   // The name of the second phase.
   const char* function;
   const DeviceOperator& op;
   // The core operator's inputs in its order, and then the output.
   std::initializer_list<TensorArgument> tensors;
+  // For the trace. In the C function they come between the inputs and the output.
+  std::initializer_list<OtherArgument> others{};
   // If set, checks for null the pointers that are not tensors.
   std::function<void()> check_pointers{};
   // Sets the call's attributes, and refuses what the device does not take. The tensors are filled

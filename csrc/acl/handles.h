@@ -9,10 +9,12 @@
 
 namespace gradkit::acl {
 
+inline constexpr uintptr_t kHandleBase = uintptr_t{0xac1} << 48;
+
 // Handles are serial numbers that look like pointers. One is never followed and never reused, so
 // one that is stale, made up or of another kind is simply not in the table.
 inline void* new_handle(const Lock&) {
-  static uintptr_t latest = uintptr_t{0xac1} << 48;
+  static uintptr_t latest = kHandleBase;
   return reinterpret_cast<void*>(latest += 16);
 }
 
@@ -28,9 +30,14 @@ class HandleTable {
     return handle;
   }
 
-  std::shared_ptr<Object> find(const Lock&, const char* name, const void* handle) const {
+  // Null unless the handle is live.
+  std::shared_ptr<Object> look_up(const Lock&, const void* handle) const {
     const auto found = objects_.find(handle);
-    if (found != objects_.end()) return found->second;
+    return found == objects_.end() ? nullptr : found->second;
+  }
+
+  std::shared_ptr<Object> find(const Lock& lock, const char* name, const void* handle) const {
+    if (auto object = look_up(lock, handle)) return object;
     if (!handle) fail(status_, name, " is null; expected ", expected_);
     fail(status_, name, " is ", handle, ", which is not live; expected ", expected_);
   }

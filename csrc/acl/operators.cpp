@@ -4,9 +4,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "acl/descriptors.h"
 #include "acl/executor.h"
 #include "acl/first_phase.h"
+#include "acl/values.h"
 #include "aclnnop/aclnn_cdist.h"
 #include "aclnnop/aclnn_cdist_backward.h"
 #include "aclnnop/aclnn_grouped_bias_add_grad.h"
@@ -70,12 +70,13 @@ std::function<void(const Launch&)> int32_limit_check(const Call& call) {
 }
 
 aclnnStatus plan_grouped(const char* function, const aclTensor* grad_y, const aclTensor* group_idx,
-                         int64_t group_idx_type, const aclTensor* out, uint64_t* workspace_size,
-                         aclOpExecutor** executor) {
+                         std::initializer_list<OtherArgument> others, int64_t group_idx_type,
+                         const aclTensor* out, uint64_t* workspace_size, aclOpExecutor** executor) {
   return run_first_phase(
       {.function = function,
        .op = kDeviceGrouped,
        .tensors = {{"gradY", grad_y}, {"groupIdxOptional", group_idx}, {"out", out}},
+       .others = others,
        .configure = [&](Call& call) { configure_grouped(call, group_idx_type); },
        .value_check = int32_limit_check},
       workspace_size, executor);
@@ -132,13 +133,20 @@ void configure_unfold(Call& call, const IntArray& sizes, int64_t dim, int64_t si
   call.attributes.set(kWindowStep, step);
 }
 
-void configure_cdist(Call& call, float p) {
+// The forward broadcasts inputs of different ranks, but the backward does not.
+void require_one_rank(const Call& call) {
   const TensorMeta& first = call.inputs[0];
   require_rank(first, 2, kMaxDeviceRank - 1);
   for (const TensorMeta& input : call.inputs) {
     if (!input.present() || input.rank() == first.rank()) continue;
     refuse(Reason::kShape, input.name, " has shape ", input.shape, "; expected ", first.rank(),
            " dimensions, like ", first.name, " of shape ", first.shape);
+  }
+}
+
+void configure_cdist(Call& call, float p) {
+  for (const TensorMeta& input : call.inputs) {
+    if (input.present()) require_rank(input, 2, kMaxDeviceRank - 1);
   }
   if (!(p >= 0 || p == -1)) {
     refuse(Reason::kValue, "p is ", p, "; expected a value from 0 to infinity, or -1 for infinity");
@@ -164,7 +172,7 @@ aclnnStatus aclnnGroupedBiasAddGradGetWorkspaceSize(const aclTensor* gradY,
                                                     const aclTensor* groupIdxOptional,
                                                     aclTensor* out, uint64_t* workspaceSize,
                                                     aclOpExecutor** executor) {
-  return plan_grouped("aclnnGroupedBiasAddGrad", gradY, groupIdxOptional, 0, out, workspaceSize,
+  return plan_grouped("aclnnGroupedBiasAddGrad", gradY, groupIdxOptional, {}, 0, out, workspaceSize,
                       executor);
 }
 
@@ -173,8 +181,8 @@ aclnnStatus aclnnGroupedBiasAddGradV2GetWorkspaceSize(const aclTensor* gradY,
                                                       int64_t groupIdxType, aclTensor* out,
                                                       uint64_t* workspaceSize,
                                                       aclOpExecutor** executor) {
-  return plan_grouped("aclnnGroupedBiasAddGradV2", gradY, groupIdxOptional, groupIdxType, out,
-                      workspaceSize, executor);
+  return plan_grouped("aclnnGroupedBiasAddGradV2", gradY, groupIdxOptional,
+                      {{"groupIdxType", groupIdxType}}, groupIdxType, out, workspaceSize, executor);
 }
 
 aclnnStatus aclnnSwiGluGetWorkspaceSize(const aclTensor* x, int64_t dim, const aclTensor* out,
@@ -183,6 +191,7 @@ aclnnStatus aclnnSwiGluGetWorkspaceSize(const aclTensor* x, int64_t dim, const a
       {.function = "aclnnSwiGlu",
        .op = kDeviceSwiglu,
        .tensors = {{"x", x}, {"out", out}},
+       .others = {{"dim", dim}},
        .configure = [&](Call& call) { configure_swiglu(call, call.inputs[0], dim); }},
       workspaceSize, executor);
 }
@@ -197,6 +206,7 @@ aclnnStatus aclnnSwiGluGradGetWorkspaceSize(const aclTensor* yGrad, const aclTen
   return run_first_phase({.function = "aclnnSwiGluGrad",
                           .op = kDeviceSwigluGrad,
                           .tensors = {{"yGrad", yGrad}, {"x", x}, {"out", out}},
+                          .others = {{"dim", dim}},
                           .configure = configure},
                          workspaceSize, executor);
 }
@@ -214,17 +224,19 @@ aclnnStatus aclnnUnfoldGradGetWorkspaceSize(const aclTensor* gradOut, const aclI
       {.function = "aclnnUnfoldGrad",
        .op = kDeviceUnfoldGrad,
        .tensors = {{"gradOut", gradOut}, {"gradIn", gradIn}},
+       .others = {{"inputSizes", inputSizes}, {"dim", dim}, {"size", size}, {"step", step}},
        .check_pointers = find_sizes,
        .configure = [&](Call& call) { configure_unfold(call, *sizes, dim, size, step); }},
       workspaceSize, executor);
 }
 
 aclnnStatus aclnnCdistGetWorkspaceSize(const aclTensor* x1, const aclTensor* x2, float p,
-                                       int64_t /*computeMode*/, const aclTensor* out,
+                                       int64_t computeMode, const aclTensor* out,
                                        uint64_t* workspaceSize, aclOpExecutor** executor) {
   return run_first_phase({.function = "aclnnCdist",
                           .op = kDeviceCdist,
                           .tensors = {{"x1", x1}, {"x2", x2}, {"out", out}},
+                          .others = {{"p", p}, {"computeMode", computeMode}},
                           .configure = [&](Call& call) { configure_cdist(call, p); }},
                          workspaceSize, executor);
 }
@@ -234,6 +246,7 @@ aclnnStatus aclnnCdistBackwardGetWorkspaceSize(const aclTensor* grad, const aclT
                                                aclTensor* out, uint64_t* workspaceSize,
                                                aclOpExecutor** executor) {
   const auto configure = [&](Call& call) {
+    require_one_rank(call);
     configure_cdist(call, p);
     require_rows_of_grad(call.inputs[1], call.inputs[0]);
   };
@@ -241,6 +254,7 @@ aclnnStatus aclnnCdistBackwardGetWorkspaceSize(const aclTensor* grad, const aclT
       {.function = "aclnnCdistBackward",
        .op = kDeviceCdistBackward,
        .tensors = {{"grad", grad}, {"x1", x1}, {"x2", x2}, {"cdist", cdist}, {"out", out}},
+       .others = {{"p", p}},
        .configure = configure},
       workspaceSize, executor);
 }

@@ -1,4 +1,4 @@
-// The environment variables that say which device to imitate. They are read at each first phase.
+// The environment variables that say which device to imitate. They are read at each use.
 #pragma once
 
 #include <string>
@@ -22,7 +22,13 @@ Product chosen_product();
 // As GRADKIT_ACL_PRODUCT spells them: "A3 or A2".
 std::string product_names(Products products);
 
-// Whether GRADKIT_ACL_STRICT asks to refuse what the pages forbid without giving a status.
+// What aclrtGetSocName calls a chip of the chosen product.
+const char* chip_name();
+
+// Whether GRADKIT_ACL_STRICT asks for the pages' and the device's rules where ours are looser.
 bool strict_mode();
+
+// Whether GRADKIT_ACL_TRACE asks for a line about each operator call.
+bool tracing();
 
 }  // namespace gradkit::acl

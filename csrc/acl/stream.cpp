@@ -112,6 +112,21 @@ void Stream::wait(Lock& lock, uint64_t count) {
   if (!queue_.empty()) wake_thread(lock);
 }
 
+bool Stream::wait_until(Lock& lock, uint64_t count, Clock::time_point deadline) {
+  return progress.wait_until(lock, deadline, [&] { return finished_ >= count; });
+}
+
+void Stream::start_thread(const Lock&) {
+  if (thread_) return;
+  auto thread = std::make_unique<std::thread>();
+  try {
+    *thread = std::thread(&Stream::serve, this, thread.get());
+  } catch (const std::system_error& error) {
+    fail(ACL_ERROR_BAD_ALLOC, "cannot start a thread for the stream: ", error.what());
+  }
+  thread_ = std::move(thread);
+}
+
 void Stream::stop_thread(Lock& lock) {
   const std::unique_ptr<std::thread> thread = std::move(thread_);
   if (!thread) return;
@@ -130,15 +145,7 @@ void Stream::forget_thread(const Lock&) {
 }
 
 void Stream::submit(const Lock& lock, Task task) {
-  if (!thread_) {
-    auto thread = std::make_unique<std::thread>();
-    try {
-      *thread = std::thread(&Stream::serve, this, thread.get());
-    } catch (const std::system_error& error) {
-      fail(ACL_ERROR_BAD_ALLOC, "cannot start a thread for the stream: ", error.what());
-    }
-    thread_ = std::move(thread);
-  }
+  start_thread(lock);
   task.due = Clock::now() + kHeadStart;
   queue_.push_back(std::move(task));
   wake_thread(lock);

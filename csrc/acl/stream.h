@@ -59,9 +59,14 @@ class Stream : public std::enable_shared_from_this<Stream> {
   // Returns once `count` tasks have finished. Runs those that nobody has started.
   void wait(Lock& lock, uint64_t count);
 
+  // Whether `count` tasks finished by the deadline. Runs none, as one could outlast it.
+  bool wait_until(Lock& lock, uint64_t count, Clock::time_point deadline);
+
   // The first failure since the last call, or null.
   std::shared_ptr<const Failure> take_failure(const Lock&) { return std::move(failure_); }
 
+  // Otherwise the first task starts it.
+  void start_thread(const Lock& lock);
   // Ends the thread of a stream that has no work. A later task starts another.
   void stop_thread(Lock& lock);
   // In a forked child, where the thread does not exist.

@@ -30,15 +30,28 @@ OPERATORS = (
     "Cdist CdistBackward GroupedBiasAddGrad GroupedBiasAddGradV2 SwiGlu SwiGluGrad UnfoldGrad"
 )
 RUNTIME = """
-    aclCreateIntArray aclCreateTensor aclDestroyAclOpExecutor aclDestroyIntArray aclDestroyTensor
-    aclFinalize aclGetRecentErrMsg aclInit aclSetAclOpExecutorRepeatable aclrtCreateEvent
-    aclrtCreateStream aclrtDestroyEvent aclrtDestroyStream aclrtEventElapsedTime aclrtFree
-    aclrtFreeHost aclrtGetDeviceCount aclrtMalloc aclrtMallocHost aclrtMemcpy aclrtMemcpyAsync
-    aclrtMemset aclrtQueryEventStatus aclrtRecordEvent aclrtResetDevice aclrtSetDevice
+    AclSetInputTensorAddr AclSetOutputTensorAddr AclSetTensorAddr aclDestroyAclOpExecutor
+    aclFinalize aclGetRecentErrMsg aclInit aclSetAclOpExecutorRepeatable aclSetInputTensorAddr
+    aclSetOutputTensorAddr aclSetTensorAddr aclnnFinalize aclnnInit aclrtCreateContext
+    aclrtCreateEvent aclrtCreateEventWithFlag aclrtCreateStream aclrtCreateStreamWithConfig
+    aclrtDestroyContext aclrtDestroyEvent aclrtDestroyStream aclrtEventElapsedTime aclrtFree
+    aclrtFreeHost aclrtGetCurrentContext aclrtGetDevice aclrtGetDeviceCount aclrtGetMemInfo
+    aclrtGetRunMode aclrtGetSocName aclrtMalloc aclrtMallocAlign32 aclrtMallocHost aclrtMemcpy
+    aclrtMemcpyAsync aclrtMemset aclrtMemsetAsync aclrtQueryEventStatus aclrtRecordEvent
+    aclrtResetDevice aclrtResetEvent aclrtSetCurrentContext aclrtSetDevice aclrtStreamQuery
     aclrtStreamWaitEvent aclrtSynchronizeDevice aclrtSynchronizeEvent aclrtSynchronizeStream
+    aclrtSynchronizeStreamWithTimeout
+"""
+# In Python, arrays and numbers do their work.
+ONLY_IN_C = """
+    aclCreateBoolArray aclCreateFloatArray aclCreateIntArray aclCreateScalar aclCreateTensor
+    aclCreateTensorList aclDataTypeSize aclDestroyBoolArray aclDestroyFloatArray aclDestroyIntArray
+    aclDestroyScalar aclDestroyTensor aclDestroyTensorList aclFloat16ToFloat aclFloatToFloat16
+    aclGetDataType aclGetViewShape aclGetViewStrides aclSetRawTensorAddr
 """
 FUNCTIONS = {
     *RUNTIME.split(),
+    *ONLY_IN_C.split(),
     *(f"aclnn{name}{phase}" for name in OPERATORS.split() for phase in ("", "GetWorkspaceSize")),
 }
 CONSTANTS = {
@@ -48,12 +61,26 @@ CONSTANTS = {
     "ACL_MEMCPY_HOST_TO_HOST": 0, "ACL_MEMCPY_HOST_TO_DEVICE": 1, "ACL_MEMCPY_DEVICE_TO_HOST": 2,
     "ACL_MEMCPY_DEVICE_TO_DEVICE": 3, "ACL_MEM_MALLOC_HUGE_FIRST": 0, "ACL_MEM_MALLOC_HUGE_ONLY": 1,
     "ACL_MEM_MALLOC_NORMAL_ONLY": 2, "ACL_EVENT_RECORDED_STATUS_NOT_READY": 0,
-    "ACL_EVENT_RECORDED_STATUS_COMPLETE": 1,
+    "ACL_EVENT_RECORDED_STATUS_COMPLETE": 1, "ACL_ERROR_NONE": 0,
+    "ACL_ERROR_REPEAT_INITIALIZE": 100002, "ACL_ERROR_RT_CONTEXT_NULL": 107002,
+    "ACL_ERROR_RT_MEMORY_ALLOCATION": 207001, "ACL_ERROR_RT_STREAM_SYNC_TIMEOUT": 507046,
+    "ACLNN_ERR_INNER_NULLPTR": 561103, "ACL_DEVICE": 0, "ACL_HOST": 1, "ACL_MEMCPY_DEFAULT": 4,
+    "ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE": 5, "ACL_MEMCPY_INNER_DEVICE_TO_DEVICE": 6,
+    "ACL_MEMCPY_INTER_DEVICE_TO_DEVICE": 7, "ACL_MEM_MALLOC_HUGE_FIRST_P2P": 3,
+    "ACL_MEM_MALLOC_HUGE_ONLY_P2P": 4, "ACL_MEM_MALLOC_NORMAL_ONLY_P2P": 5,
+    "ACL_MEM_MALLOC_HUGE1G_ONLY": 6, "ACL_MEM_MALLOC_HUGE1G_ONLY_P2P": 7,
+    "ACL_MEM_TYPE_LOW_BAND_WIDTH": 0x100, "ACL_MEM_TYPE_HIGH_BAND_WIDTH": 0x1000, "ACL_DDR_MEM": 0,
+    "ACL_HBM_MEM": 1, "ACL_STREAM_FAST_LAUNCH": 1, "ACL_STREAM_FAST_SYNC": 2,
+    "ACL_STREAM_STATUS_COMPLETE": 0, "ACL_STREAM_STATUS_NOT_READY": 1,
+    "ACL_STREAM_STATUS_RESERVED": 0xFFFF, "ACL_EVENT_SYNC": 1,
+    "ACL_EVENT_CAPTURE_STREAM_PROGRESS": 2, "ACL_EVENT_TIME_LINE": 8,
 }  # fmt: skip
 TENSOR_CONSTANTS = {
     "ACL_FLOAT": 0, "ACL_FLOAT16": 1, "ACL_INT8": 2, "ACL_INT32": 3, "ACL_UINT8": 4, "ACL_INT64": 9,
     "ACL_DOUBLE": 11, "ACL_BOOL": 12, "ACL_BF16": 27, "ACL_FORMAT_NCHW": 0, "ACL_FORMAT_NHWC": 1,
-    "ACL_FORMAT_ND": 2, "ACL_FORMAT_FRACTAL_NZ": 29,
+    "ACL_FORMAT_ND": 2, "ACL_FORMAT_FRACTAL_NZ": 29, "ACL_FORMAT_NC1HWC0": 3, "ACL_FORMAT_HWCN": 16,
+    "ACL_FORMAT_NDHWC": 27, "ACL_FORMAT_NCDHW": 30, "ACL_FORMAT_NC": 35, "ACL_FORMAT_NCL": 47,
+    "ACL_DT_UNDEFINED": -1, "ACL_INT16": 6,
 }  # fmt: skip
 
 
@@ -100,7 +127,7 @@ def test_a_program_sees_every_name(tmp_path, flags, language):
 
 def test_each_header_stands_alone():
     headers = sorted(INCLUDE_DIR.rglob("*.h"))
-    assert len(headers) == 7
+    assert len(headers) == 11
     for header in headers:
         run(*CXX, "-xc", "-std=c99", *STRICT, "-fsyntax-only", f"-I{INCLUDE_DIR}", header)
 
@@ -116,9 +143,8 @@ def test_needs_no_python():
 
 
 def test_python_has_the_same_names():
-    arrays_stand_for = {name for name in FUNCTIONS if name.endswith(("Tensor", "IntArray"))}
-    handles = {"aclOpExecutor", "aclrtEvent", "aclrtStream"}
-    assert set(aclnn.__all__) == (FUNCTIONS - arrays_stand_for) | handles | set(CONSTANTS)
+    handles = {"aclOpExecutor", "aclrtContext", "aclrtEvent", "aclrtStream"}
+    assert set(aclnn.__all__) == (FUNCTIONS - set(ONLY_IN_C.split())) | handles | set(CONSTANTS)
     assert {name: getattr(aclnn, name) for name in CONSTANTS} == CONSTANTS
 
 

@@ -54,6 +54,8 @@ def wait_by_event(stream):
 WAITS = {
     "stream": aclnn.aclrtSynchronizeStream,
     "device": lambda _: aclnn.aclrtSynchronizeDevice(),
+    "timeout": lambda stream: aclnn.aclrtSynchronizeStreamWithTimeout(stream, 10**6),
+    "operators": lambda _: aclnn.aclnnInit() or aclnn.aclnnFinalize(),
     "another stream": wait_by_event,
     "destroy": aclnn.aclrtDestroyStream,
     "free": lambda _: aclnn.aclrtFree(made(aclnn.aclrtMalloc(8))),
@@ -173,7 +175,7 @@ def test_no_argument_raises_or_crashes(stream):
         "workspace": workspace, "workspaceSize": size, "inputSizes": [2, 2], "deviceId": 1,
     } | dict.fromkeys(
         ["dim", "size", "step", "p", "computeMode", "groupIdxType", "policy", "kind", "value",
-         "count", "maxCount", "destMax"], 1
+         "count", "maxCount", "destMax", "index", "timeout", "flag", "priority"], 1
     )  # fmt: skip
     released = memoryview(b"")
     released.release()
@@ -181,7 +183,7 @@ def test_no_argument_raises_or_crashes(stream):
         None, "text", b"bytes", 1.5, True, -1, 2**31, 2**63 - 1, 2**64, 10**5000, [1, "2"], [2**70],
         object(), np.float32(1), ones(), ones(0), np.zeros(2, "V0"), np.ma.ones(4), released, event,
     ]  # fmt: skip
-    unbalanced = {"aclInit", "aclGetRecentErrMsg", "aclrtDestroyEvent"}
+    unbalanced = {"aclInit", "aclnnInit", "aclGetRecentErrMsg", "aclrtDestroyEvent"}
     refusals = 0
     for name in set(aclnn.__all__) - unbalanced:
         if not inspect.isfunction(function := getattr(aclnn, name)):
@@ -192,7 +194,7 @@ def test_no_argument_raises_or_crashes(stream):
                 arguments = {key: usual.get(key, ones(2, 2)) for key in parameters}
                 result = function(**arguments | {parameter: value})
                 if result[0] if isinstance(result, tuple) else result:
-                    assert aclnn.aclGetRecentErrMsg().startswith((name, "aclCreate"))
+                    assert aclnn.aclGetRecentErrMsg().startswith((function.__name__, "aclCreate"))
                     refusals += 1
     assert refusals > 1500
     assert aclnn.aclrtSynchronizeDevice() == 0
@@ -216,9 +218,75 @@ def test_memory_calls(stream):
     assert_failed(aclnn.aclrtMemcpy(host, 16, block, 9, to_host), BAD_PARAM, "dst holds 8 bytes")
     assert_failed(aclnn.aclrtMemcpy(block, 16, host, 9, to_device), BAD_PARAM, "src holds 8 bytes")
     assert_failed(aclnn.aclrtMemcpy(host, 4, block, 8, to_host), BAD_PARAM, "destMax")
-    assert_failed(aclnn.aclrtMemcpy(host, 8, block, 8, 4), BAD_PARAM, "kind is 4")
+    assert_failed(aclnn.aclrtMemcpy(host, 8, block, 8, 8), BAD_PARAM, "kind is 8")
     assert_failed(aclnn.aclrtMalloc(2**62), aclnn.ACL_ERROR_BAD_ALLOC, f"size is {2**62}")
     assert aclnn.aclrtFreeHost(host) == 0
+
+
+def test_more_memory_calls(stream):
+    status, free, total = aclnn.aclrtGetMemInfo(aclnn.ACL_HBM_MEM)
+    policy = aclnn.ACL_MEM_MALLOC_HUGE1G_ONLY_P2P | aclnn.ACL_MEM_TYPE_HIGH_BAND_WIDTH
+    block = made(aclnn.aclrtMallocAlign32(33, policy))
+    assert (status, block.size) == (0, 64)
+    assert aclnn.aclrtGetMemInfo(aclnn.ACL_DDR_MEM) == (0, free - 64, total)
+    assert_failed(aclnn.aclrtMalloc(8, 8), BAD_PARAM, "policy is 8")
+
+    queue_slow_work(stream)
+    source, staged = bytearray(b"ab"), aclnn.ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE
+    assert aclnn.aclrtMemsetAsync(block, 64, ord("."), 4, stream) == 0
+    assert aclnn.aclrtMemcpyAsync(block, 64, source, 2, staged, stream) == 0
+    source[:] = b"xy"
+    assert_failed(aclnn.aclrtMemsetAsync(block, 99, 0, 65, stream), BAD_PARAM, "ptr holds 64")
+    assert aclnn.aclrtFree(block) == 0
+    assert block[:4].tobytes() == b"ab.."
+
+
+def test_the_device_and_strict_mode(monkeypatch, tmp_path):
+    assert aclnn.aclrtGetDevice() == (0, 0)
+    assert aclnn.aclrtGetRunMode() == (0, aclnn.ACL_HOST)
+    assert aclnn.aclrtGetSocName() == "Ascend910B1"
+    assert_failed(aclnn.aclnnInit(tmp_path / "acl.json"), INVALID, "acl.json", "No such file")
+    assert_failed(aclnn.aclnnInit("a\0b"), INVALID, "null character")
+    assert_failed(aclnn.aclnnInit(3), INVALID, "aclnnInit: ")
+    monkeypatch.setenv("GRADKIT_ACL_STRICT", "1")
+    assert aclnn.aclInit() == 0
+    assert_failed(aclnn.aclInit(), aclnn.ACL_ERROR_REPEAT_INITIALIZE, "already")
+    assert aclnn.aclFinalize() == 0
+    assert_failed(aclnn.aclrtMalloc(2**62), aclnn.ACL_ERROR_RT_MEMORY_ALLOCATION, "size is")
+    monkeypatch.setenv("GRADKIT_ACL_PRODUCT", "A1")
+    assert aclnn.aclrtGetSocName() is None
+    assert "GRADKIT_ACL_PRODUCT is 'A1'" in aclnn.aclGetRecentErrMsg()
+
+
+def test_a_context_takes_its_streams_and_their_arrays_with_it():
+    usual, context = made(aclnn.aclrtGetCurrentContext()), made(aclnn.aclrtCreateContext(0))
+    assert usual != context
+    assert {made(aclnn.aclrtGetCurrentContext())} == {context}
+    own = made(aclnn.aclrtCreateStreamWithConfig(0, aclnn.ACL_STREAM_FAST_LAUNCH))
+    x, outs = ones(4), [ones(2), ones(2)]
+    for chosen, out in zip([None, own], outs, strict=True):
+        queue_slow_work(chosen)
+        queue("SwiGlu", x, 0, out, stream=chosen)
+    held = weakref.ref(x)
+    del x
+    assert aclnn.aclrtSetCurrentContext(usual) == aclnn.aclrtDestroyContext(context) == 0
+    assert held() is None
+    for out in outs:
+        assert_same_bits(out, gradkit.swiglu(ones(4)))
+    assert_failed(aclnn.aclrtStreamQuery(own), BAD_PARAM, "not live")
+    assert_failed(aclnn.aclrtSetCurrentContext(context), BAD_PARAM, "not live")
+
+
+def test_polling_a_stream_and_resetting_an_event(stream):
+    event = made(aclnn.aclrtCreateEventWithFlag(aclnn.ACL_EVENT_SYNC | aclnn.ACL_EVENT_TIME_LINE))
+    queue_slow_work(stream)
+    assert aclnn.aclrtRecordEvent(event, stream) == 0
+    while status := aclnn.aclrtSynchronizeStreamWithTimeout(stream, 1):
+        assert status == aclnn.ACL_ERROR_RT_STREAM_SYNC_TIMEOUT
+    assert aclnn.aclrtStreamQuery(stream) == (0, aclnn.ACL_STREAM_STATUS_COMPLETE)
+    assert aclnn.aclrtEventElapsedTime(event, event) == (0, 0)
+    assert aclnn.aclrtResetEvent(event, stream) == 0
+    assert_failed(aclnn.aclrtEventElapsedTime(event, event), BAD_PARAM, "not been recorded")
 
 
 def test_events(stream):

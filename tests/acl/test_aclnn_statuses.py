@@ -297,8 +297,6 @@ def test_cdist_limits(operator):
         )
     assert plan_cdist(operator, (5, 2, 4), (1, 3, 4), (5, 2, 3))[0] == 0
     for x1, x2, pairs, words in [
-        ((5, 2, 4), (3, 4), (5, 2, 3), "x2 has shape (3, 4); expected 3 dimensions"),
-        ((2, 4), (5, 3, 4), (5, 2, 3), "dimensions, like"),
         ((5, 2, 4), (2, 3, 4), (5, 2, 3), "broadcast"),
         ((1, 2, 4), (5, 3, 4), (1, 2, 3), "expected (5, 2, 3)"),
     ]:
@@ -307,6 +305,13 @@ def test_cdist_limits(operator):
         assert plan_with(operator, p=p)[0] == 0
     for p in (-1e-30, -0.999, -1.001, -math.inf, math.nan):
         assert_failed(plan_with(operator, p=p), INVALID, "p is ", "or -1 for infinity")
+
+
+@pytest.mark.parametrize(("x1", "x2"), [((5, 2, 4), (3, 4)), ((2, 4), (5, 3, 4))])
+def test_only_the_forward_takes_ranks_that_differ(x1, x2):
+    assert plan_cdist("Cdist", x1, x2, (5, 2, 3))[0] == 0
+    assert_failed(plan_cdist("CdistBackward", x1, x2, (5, 2, 3)), INVALID, "dimensions, like")
+    assert_failed(plan_cdist("Cdist", x1, (1,) * 6 + x2, (5, 2, 3)), INVALID, "x2", "2 to 7")
 
 
 def test_only_the_forward_broadcasts_x1():

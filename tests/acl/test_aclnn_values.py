@@ -130,3 +130,10 @@ def test_out_may_replace_x_and_overlap_nothing_else():
     assert_failed(plan("SwiGluGrad", y_grad, x, 1, x[::-1]), INVALID, "out overlaps x")
     assert_failed(plan("UnfoldGrad", x[:1], [8], 0, 8, 1, x[0]), INVALID, "gradIn overlaps gradOut")
     assert_same_bits(compute("SwiGluGrad", y_grad, x, 1, x), expected)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_cdist_broadcasts_ranks_that_differ(order):
+    x1, x2 = [normal((3, 5, 500), seed=0), normal((4, 500), seed=1)][::order]
+    expected = gradkit.cdist(x1, x2)
+    assert_same_bits(compute("Cdist", x1, x2, 2.0, 0, np.empty_like(expected)), expected)

@@ -27,7 +27,7 @@ _DATA_TYPES = {
     "bool": 12,
     "bfloat16": 27,
 }
-# ND with strides in bytes: see csrc/acl/descriptors.cpp.
+# ND with strides in bytes: see csrc/acl/tensors.cpp.
 _BYTE_STRIDES_FORMAT = 0x6E756D70
 _INT64_MAX = 2**63 - 1
 

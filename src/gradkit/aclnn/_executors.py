@@ -1,6 +1,7 @@
 """The two phases, for any operator."""
 
 import ctypes
+import threading
 from typing import Any, TypeAlias
 
 from gradkit import _native
@@ -31,14 +32,18 @@ _REAL, _INT_ARRAY, _OPTIONAL = "p", "inputSizes", "groupIdxOptional"
 class aclOpExecutor(Handle):
     """A planned call. It holds its arrays until it is released, and dropping it destroys it."""
 
-    __slots__ = ("_repeatable", "_views", "_workspace_size")
+    __slots__ = ("_lock", "_repeatable", "_unsettled", "_views", "_workspace_size")
     _destroy = library.aclDestroyAclOpExecutor
 
     def __init__(self, pointer: ctypes.c_void_p, views: list[View], workspace_size: int) -> None:
         super().__init__(pointer)
         self._views = views
+        # Arrays whose exchange for one of those was interrupted.
+        self._unsettled: list[View] = []
         self._workspace_size = workspace_size
         self._repeatable = False
+        # Keeps `_views` in step with the library's addresses. Dropping an array can run any code.
+        self._lock = threading.RLock()
 
     def __del__(self) -> None:
         # It has views until it is released.
@@ -110,17 +115,18 @@ def second_phase(
         message = f"{function}: executor is None, a null pointer; expected an aclOpExecutor"
         raise Failure(ACLNN_ERR_PARAM_NULLPTR, message)
     size = byte_count(function, "workspaceSize", workspace_size)
-    views = list(executor._views)
-    for view in views:
-        view.require_in_place(function)
-    address = None
-    if workspace is not None and executor._workspace_size > 0:
-        views.append(bytes_of(function, "workspace", workspace, size, written=True))
-        address = views[-1].address
-    arguments = ctypes.c_void_p(address), ctypes.c_uint64(size), pointer
-    _in_flight.launch(function, arguments, stream_pointer(function, stream), views)
-    if not executor._repeatable:
-        executor._views = []
+    with executor._lock:
+        views = [*executor._views, *executor._unsettled]
+        for view in views:
+            view.require_in_place(function)
+        address = None
+        if workspace is not None and executor._workspace_size > 0:
+            views.append(bytes_of(function, "workspace", workspace, size, written=True))
+            address = views[-1].address
+        arguments = ctypes.c_void_p(address), ctypes.c_uint64(size), pointer
+        _in_flight.launch(function, arguments, stream_pointer(function, stream), views)
+        if not executor._repeatable:
+            executor._views = []
     for view in views:
         view.mark_written()
     return ACLNN_SUCCESS
@@ -143,5 +149,6 @@ def aclDestroyAclOpExecutor(executor: aclOpExecutor | None) -> int:
     function = "aclDestroyAclOpExecutor"
     call(function, pointer_of(function, "executor", executor, aclOpExecutor))
     if executor is not None:
-        executor._views = []
+        with executor._lock:
+            executor._views = []
     return ACLNN_SUCCESS

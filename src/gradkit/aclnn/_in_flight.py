@@ -69,6 +69,14 @@ def release_finished() -> None:
             _release(queue)
 
 
+def call_and_release(function: str, *arguments: object) -> int:
+    """Call a C function after which work may be found to have finished."""
+    try:
+        return call(function, *arguments)
+    finally:
+        release_finished()
+
+
 def forget_stream(stream: ctypes.c_void_p) -> None:
     """For a stream that has been destroyed."""
     release_finished()

@@ -6,23 +6,30 @@ import threading
 from collections.abc import Callable
 from typing import Any, Final, ParamSpec, TypeVar, cast
 
-from gradkit._arguments import wrong_kind
+from gradkit._arguments import integer, wrong_kind
 from gradkit._installed import ACL_LIBRARY
 
 ACL_SUCCESS: Final = 0
+ACL_ERROR_NONE: Final = 0
 ACL_ERROR_INVALID_PARAM: Final = 100000
+ACL_ERROR_REPEAT_INITIALIZE: Final = 100002
+ACL_ERROR_RT_CONTEXT_NULL: Final = 107002
 ACL_ERROR_BAD_ALLOC: Final = 200000
+ACL_ERROR_RT_MEMORY_ALLOCATION: Final = 207001
 ACL_ERROR_INTERNAL_ERROR: Final = 500000
+ACL_ERROR_RT_STREAM_SYNC_TIMEOUT: Final = 507046
 ACLNN_SUCCESS: Final = 0
 ACLNN_ERR_PARAM_NULLPTR: Final = 161001
 ACLNN_ERR_PARAM_INVALID: Final = 161002
 ACLNN_ERR_INNER_TILING_ERROR: Final = 561002
+ACLNN_ERR_INNER_NULLPTR: Final = 561103
 
 # No function has argtypes: every argument but a C int is passed as a ctypes object. Calls through
 # `library` keep the GIL, so any call that may wait for a stream goes through `waiting_library`.
 library = ctypes.PyDLL(str(ACL_LIBRARY))
 waiting_library = ctypes.CDLL(str(ACL_LIBRARY))
 library.aclGetRecentErrMsg.restype = ctypes.c_char_p
+library.aclrtGetSocName.restype = ctypes.c_char_p
 library.aclCreateTensor.restype = ctypes.c_void_p
 library.aclCreateIntArray.restype = ctypes.c_void_p
 
@@ -61,6 +68,18 @@ def pointer_of(function: str, name: str, handle: object, kind: type[Handle]) -> 
     return handle._pointer
 
 
+def integer_within(function: str, name: str, value: int, least: int, most: int) -> int:
+    number = integer(function, name, value)
+    if not least <= number <= most:
+        raise ValueError(f"{function}: {name} is {number}; expected a value from {least} to {most}")
+    return number
+
+
+def remember(message: str) -> None:
+    """Leave the message for aclGetRecentErrMsg."""
+    _recent.message = message
+
+
 def native_failure(status: int) -> Failure:
     return Failure(status, library.aclGetRecentErrMsg().decode(errors="replace"))
 
@@ -86,12 +105,13 @@ def returns_status(
             try:
                 return function(*args, **kwargs)
             except Failure as failure:
-                status, _recent.message = failure.status, str(failure)
+                status, message = failure.status, str(failure)
             except (TypeError, ValueError) as error:
                 if error.__traceback__ and not error.__traceback__.tb_next:
                     raise  # The arguments did not fit the signature, so the body never started.
                 prefix = f"{function.__name__}: "
-                status, _recent.message = invalid, prefix + str(error).removeprefix(prefix)
+                status, message = invalid, prefix + str(error).removeprefix(prefix)
+            remember(message)
             return cast(_Result, (status, *failed_results) if failed_results else status)
 
         return entrance

@@ -1,4 +1,6 @@
 // The first-phase faults that only C can express. test_aclnn_statuses.py has the rest.
+#include <cstdlib>
+
 #include "aclnnop/aclnn_cdist.h"
 #include "aclnnop/aclnn_cdist_backward.h"
 #include "aclnnop/aclnn_swi_glu.h"
@@ -94,7 +96,7 @@ CASE(first_phase, format_and_dtype_come_before_shape) {
       };
       const char* name = signature.tensors[i].name;
       for (aclFormat format :
-           {ACL_FORMAT_NCHW, ACL_FORMAT_NHWC, ACL_FORMAT_FRACTAL_NZ, aclFormat{-1}}) {
+           {ACL_FORMAT_NC1HWC0, ACL_FORMAT_FRACTAL_NZ, ACL_FORMAT_UNDEFINED, aclFormat{99}}) {
         REFUSED(plan_with(ACL_FLOAT, format), kInvalid, name, "has format", "ACL_FORMAT_ND");
       }
       REFUSED(plan_with(aclDataType{99}, ACL_FORMAT_ND), kInvalid, name, "has dtype 99");
@@ -102,12 +104,31 @@ CASE(first_phase, format_and_dtype_come_before_shape) {
   }
 }
 
+CASE(first_phase, plain_formats_are_refused_only_in_strict_mode) {
+  for (const Signature& signature : kSignatures) {
+    for (aclFormat format : {ACL_FORMAT_NCHW, ACL_FORMAT_NHWC, ACL_FORMAT_HWCN, ACL_FORMAT_NDHWC,
+                             ACL_FORMAT_NCDHW, ACL_FORMAT_NC, ACL_FORMAT_NCL}) {
+      for (size_t i = 0; const auto& [name, shape] : signature.tensors) {
+        uint64_t size;
+        aclOpExecutor* executor;
+        std::vector<aclTensor*> tensors = tensors_of(signature, ACL_FLOAT);
+        tensors[i++] = view(allocate(256), shape, {}, 0, ACL_FLOAT, format);
+        OK(signature.plan(tensors.data(), &size, &executor));
+        setenv("GRADKIT_ACL_STRICT", "1", 1);
+        REFUSED(signature.plan(tensors.data(), &size, &executor), kInvalid, name, "has format",
+                "STRICT");
+        unsetenv("GRADKIT_ACL_STRICT");
+      }
+    }
+  }
+}
+
 CASE(first_phase, group_index_format) {
   RowSums sums;
-  aclTensor* ends = view(sums.ends, {2}, {}, 0, ACL_INT64, ACL_FORMAT_NCHW);
+  aclTensor* ends = view(sums.ends, {2}, {}, 0, ACL_INT64, ACL_FORMAT_FRACTAL_Z);
   REFUSED(aclnnGroupedBiasAddGradGetWorkspaceSize(
               view(sums.rows, {3, 2}), ends, view(sums.out, {2, 2}), &sums.size, &sums.executor),
-          kInvalid, "groupIdxOptional has format 0");
+          kInvalid, "groupIdxOptional has format ACL_FORMAT_FRACTAL_Z");
 }
 
 CASE(first_phase, descriptors_copy_their_arguments) {

@@ -109,7 +109,6 @@ CASE(misuse, pointers_to_nowhere) {
   REFUSED(aclrtMemcpy(host, 4, unmapped, 4, ACL_MEMCPY_HOST_TO_HOST), kBadParam, "src covers");
   REFUSED(aclrtMemset(reinterpret_cast<void*>(64), 4, 0, 4), kBadParam, "ptr covers");
   REFUSED(plan_swiglu(view(reinterpret_cast<void*>(64), {2, 4})), kInvalid, "x covers");
-  REFUSED(plan_swiglu(view(nullptr, {2, 4})), kNull, "x has null data");
   REFUSED(plan_swiglu(view(host, {2, 4}, {int64_t{1} << 50, 1})), kInvalid, "x covers");
   OK(plan_swiglu(view(host, {2, 4})));
 }
@@ -134,7 +133,7 @@ CASE(misuse, copy_past_its_block) {
           "device memory");
   REFUSED(aclrtMemcpy(block, 8, host, 8, ACL_MEMCPY_DEVICE_TO_DEVICE), kBadParam, "src",
           "device memory");
-  REFUSED(aclrtMemcpy(block, 8, host, 8, aclrtMemcpyKind{4}), kBadParam, "kind is 4");
+  REFUSED(aclrtMemcpy(block, 8, host, 8, aclrtMemcpyKind{8}), kBadParam, "kind is 8");
   REFUSED(aclrtMemcpy(block, 8, nullptr, 8, ACL_MEMCPY_HOST_TO_DEVICE), kBadParam, "src is null");
   void* pinned;
   OK(aclrtMallocHost(&pinned, 4));
@@ -236,7 +235,7 @@ CASE(misuse, stale_and_foreign_handles) {
 CASE(misuse, bad_runtime_arguments) {
   void* block = &block;
   REFUSED(aclrtMalloc(nullptr, 4, ACL_MEM_MALLOC_HUGE_FIRST), kBadParam, "devPtr is null");
-  REFUSED(aclrtMalloc(&block, 4, aclrtMemMallocPolicy{3}), kBadParam, "policy is 3");
+  REFUSED(aclrtMalloc(&block, 4, aclrtMemMallocPolicy{8}), kBadParam, "policy is 8");
   CHECK(block == nullptr);
   REFUSED(aclrtMallocHost(nullptr, 4), kBadParam, "ptr is null");
   REFUSED(aclrtCreateStream(nullptr), kBadParam, "stream is null");

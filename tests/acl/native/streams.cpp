@@ -1,5 +1,6 @@
 // Order, events, failures that come late, and several host threads.
 #include <atomic>
+#include <cstdlib>
 #include <thread>
 
 #include "fixtures.h"
@@ -259,4 +260,88 @@ CASE(streams, destroyed_and_freed_under_other_threads) {
     });
     CHECK(successes == 1 && sums.result() == RowSums::kExpected);
   }
+}
+
+CASE(streams, a_query_and_a_timeout_do_not_wait_for_work) {
+  aclrtStream stream;
+  aclrtStreamStatus status = ACL_STREAM_STATUS_RESERVED;
+  OK(aclrtCreateStreamWithConfig(&stream, 7, ACL_STREAM_FAST_LAUNCH | ACL_STREAM_FAST_SYNC));
+  OK(aclrtStreamQuery(stream, &status));
+  CHECK(status == ACL_STREAM_STATUS_COMPLETE);
+  OK(aclrtSynchronizeStreamWithTimeout(stream, 0));
+
+  RowSums sums, failing;
+  store(failing.ends, Sizes{3, 1});
+  Gate gate(stream);
+  OK(sums.run(stream));
+  OK(failing.run(stream));
+  OK(aclrtStreamQuery(stream, &status));
+  CHECK(status == ACL_STREAM_STATUS_NOT_READY);
+  REFUSED(aclrtSynchronizeStreamWithTimeout(stream, 5), ACL_ERROR_RT_STREAM_SYNC_TIMEOUT,
+          "timeout is 5 ms", "3 of the stream's tasks");
+  gate.check_blocks([&] {
+    REFUSED(aclrtSynchronizeStreamWithTimeout(stream, INT32_MAX), kInvalid, "failed when it ran");
+  });
+  CHECK(sums.result() == RowSums::kExpected);
+  OK(aclrtStreamQuery(stream, &status));
+  CHECK(status == ACL_STREAM_STATUS_COMPLETE);
+
+  Gate again(stream);
+  again.check_blocks([&] { OK(aclrtSynchronizeStreamWithTimeout(stream, -1)); });
+  REFUSED(aclrtSynchronizeStreamWithTimeout(stream, -2), kBadParam, "timeout is -2");
+  REFUSED(aclrtStreamQuery(stream, nullptr), kBadParam, "status is null");
+  OK(aclrtDestroyStream(stream));
+  REFUSED(aclrtStreamQuery(stream, &status), kBadParam, "aclrtStreamQuery: stream is 0x");
+  REFUSED(aclrtSynchronizeStreamWithTimeout(stream, 1), kBadParam, "WithTimeout: stream is 0x");
+  REFUSED(aclrtCreateStreamWithConfig(&stream, 8, 0), kBadParam, "priority is 8");
+  REFUSED(aclrtCreateStreamWithConfig(&stream, 0, 4), kBadParam, "flag is 4");
+  REFUSED(aclrtCreateStreamWithConfig(nullptr, 0, 0), kBadParam, "stream is null");
+}
+
+CASE(streams, an_event_is_reset_in_its_streams_order) {
+  const aclrtStream first = new_stream(), second = new_stream();
+  const aclrtEvent event = new_event();
+  float ms;
+  Gate gate(first);
+  OK(aclrtRecordEvent(event, first));
+  OK(aclrtStreamWaitEvent(second, event));
+  OK(aclrtResetEvent(event, second));
+  CHECK(!is_complete(event));
+  gate.check_blocks([&] { OK(aclrtSynchronizeStream(second)); });
+  REFUSED(aclrtEventElapsedTime(&ms, event, event), kBadParam, "not been recorded");
+
+  // A reset that is still queued does not undo a later recording.
+  OK(aclrtRecordEvent(event, first));
+  Gate again(second);
+  OK(aclrtResetEvent(event, second));
+  OK(aclrtRecordEvent(event, first));
+  again.open();
+  OK(aclrtSynchronizeDevice());
+  OK(aclrtEventElapsedTime(&ms, event, event));
+
+  OK(aclrtDestroyStream(second));
+  REFUSED(aclrtResetEvent(event, second), kBadParam, "stream is 0x");
+  OK(aclrtDestroyEvent(event));
+  REFUSED(aclrtResetEvent(event, first), kBadParam, "event is 0x");
+}
+
+CASE(streams, event_flags_bind_in_strict_mode) {
+  aclrtEvent timed, syncing;
+  float ms;
+  REFUSED(aclrtCreateEventWithFlag(&timed, 0x40), kBadParam, "flag is 64");
+  REFUSED(aclrtCreateEventWithFlag(nullptr, ACL_EVENT_SYNC), kBadParam, "event is null");
+  OK(aclrtCreateEventWithFlag(&timed, 0xE));
+  OK(aclrtCreateEventWithFlag(&syncing, ACL_EVENT_SYNC));
+  for (aclrtEvent event : {timed, syncing}) {
+    OK(aclrtRecordEvent(event, nullptr));
+    OK(aclrtStreamWaitEvent(nullptr, event));
+    OK(aclrtEventElapsedTime(&ms, event, event));
+  }
+  setenv("GRADKIT_ACL_STRICT", "1", 1);
+  REFUSED(aclrtStreamWaitEvent(nullptr, timed), kBadParam, "flag 14", "ACL_EVENT_SYNC");
+  REFUSED(aclrtResetEvent(timed, nullptr), kBadParam, "aclrtResetEvent", "ACL_EVENT_SYNC");
+  REFUSED(aclrtEventElapsedTime(&ms, timed, syncing), kBadParam, "end was", "ACL_EVENT_TIME_LINE");
+  OK(aclrtEventElapsedTime(&ms, timed, timed));
+  OK(aclrtResetEvent(syncing, nullptr));
+  OK(aclrtResetEvent(new_event(), nullptr));
 }
