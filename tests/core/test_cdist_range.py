@@ -216,3 +216,30 @@ def test_broadcasting_sums_over_the_batches_that_x1_lacks():
     distances, gradient = check(x1, x2, 2, grad)
     each = reference.cdist_backward(grad, np.broadcast_to(x1, (2, 3, 4, 5)), x2, distances)
     np.testing.assert_allclose(gradient, each.sum(1, keepdims=True), atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("p", [2.0**-12, 1e-8, 1e-30])
+@pytest.mark.parametrize("width", [2, 40, 600])
+def test_at_a_vanishing_p_a_lone_difference_is_the_distance(width, p, dtype):
+    x1 = np.zeros((4, width))
+    x1[0, 0], x1[1, -1], x1[2, [0, -1]] = 3, -0.25, (2.0**-14, 2.0**-14)
+    x1, x2 = x1.astype(normal((), dtype).dtype), np.zeros_like(normal((1, width), dtype))
+    distances = gradkit.cdist(x1, x2, p)
+    assert distances.astype(float).ravel().tolist() == [3, 0.25, math.inf, 0]
+    gradient = gradkit.cdist_backward(np.ones_like(distances[:2]), x1[:2], x2, distances[:2], p)
+    assert_same_bits(gradient, np.sign(x1[:2]))
+    x1[0, -1] = math.nan
+    assert np.isnan(gradkit.cdist(x1, x2, p)[0, 0])
+
+
+@pytest.mark.parametrize("p", [0.11, 0.13, 0.2, 0.3, 0.35, 0.45, 0.49, 0.7])
+@pytest.mark.parametrize(("width", "columns"), [(2, 1), (2, 40), (20, 3)])
+@pytest.mark.parametrize("grad", [1.0, 1e-310])
+def test_float64_terms_whose_ratio_spans_the_whole_range(grad, width, columns, p):
+    x1, x2 = np.zeros((1, width)), np.zeros((columns, width))
+    x1[0, :2] = 1e150, 1e-150
+    distances = gradkit.cdist(x1, x2, p)
+    grad = np.full_like(distances, grad)
+    gradient = gradkit.cdist_backward(grad, x1, x2, distances, p)
+    assert_within_bound("cdist_backward", gradient, grad, x1, x2, distances, p)

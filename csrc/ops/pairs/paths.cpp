@@ -128,6 +128,7 @@ class SubstitutingPlan final : public Plan {
 
 Norm choose_norm(double p, DType dtype) {
   if (p == 0) return Norm::kZero;
+  if (p <= kLargestVanishingOrder) return Norm::kVanishing;
   if (p == 0.5) return Norm::kHalf;
   if (p == 1) return Norm::kOne;
   if (p == 1.5) return Norm::kOneAndHalf;

@@ -10,8 +10,20 @@
 namespace gradkit::pairs {
 
 // The values of p that have arithmetic of their own. kTabled is for any other up to
-// kLargestTabledOrder, where the compute type is float32.
-enum class Norm { kZero, kHalf, kOne, kOneAndHalf, kTwo, kThree, kInfinity, kTabled, kOther };
+// kLargestTabledOrder, where the compute type is float32, and kVanishing for those up to
+// kLargestVanishingOrder.
+enum class Norm {
+  kZero,
+  kVanishing,
+  kHalf,
+  kOne,
+  kOneAndHalf,
+  kTwo,
+  kThree,
+  kInfinity,
+  kTabled,
+  kOther
+};
 
 // The operands of a point set's nests.
 enum Operand { kPoint, kPointGrad, kDistanceGrad, kDistance };

@@ -18,6 +18,11 @@ inline constexpr int64_t kPassLength = 8 * kRunLength;
 // Beyond it, a tabled power's factors would leave float32's range.
 inline constexpr double kLargestTabledOrder = 4;
 
+// Up to this p, two differences that are not zero make a distance that overflows even float64.
+inline constexpr double kLargestVanishingOrder = 0x1p-12;
+// Below it, the accuracy bound has room for the rounding of p - 1.
+inline constexpr double kLeastCorrectedOrder = 0.125;
+
 // With fewer coordinates, the roots take most of the forward's time, and products gain nothing.
 inline constexpr int64_t kLeastProductCoordinates = 64;
 // Half the standard run. With the whole, the guard would fail many pairs of uniform data in [0, 1].

@@ -18,7 +18,22 @@ struct Factors {
 
 template <class T>
 struct Order {
+  Order() = default;
+  Order(double order, const FixedPower& tabled) : p(T(order)), power(&tabled) {
+    if (sizeof(T) == 8 && p >= kLeastCorrectedOrder && p < 0.5) error = (p - 1 + 1 - p) / (1 - p);
+  }
+
+  // log2(|d| / c), with the rounding of the p - 1 that will multiply it taken back.
+  template <class V>
+  GRADKIT_INLINE Log2<V> log_ratio(Log2<V> of_d, Log2<V> of_c) const {
+    const V whole = of_d.whole - of_c.whole, fraction = of_d.fraction - of_c.fraction;
+    if constexpr (sizeof(T) == 8) return {whole, fma(whole, splat(error), fraction)};
+    return {whole, fraction};
+  }
+
   T p;
+  // The relative rounding error of p - 1. Only float64's logarithms are large enough to show it.
+  T error = 0;
   // Raises to p - 1, at Norm::kTabled.
   const FixedPower* power;
 };
@@ -70,8 +85,7 @@ struct TermDefaults {
     log2_of_magnitudes(values, logs);
     for (int i = 0; i < 2; ++i)
       logs[i].whole = values[i] > Format<T>::kLargest ? splat<T>(0x1p100) : logs[i].whole;
-    const Log2<V> log_ratio[] = {
-        {logs[0].whole - logs[1].whole, logs[0].fraction - logs[1].fraction}};
+    const Log2<V> log_ratio[] = {order.log_ratio(logs[0], logs[1])};
     V quarters[1];
     exp2_of_products((order.p - 1) / 4, log_ratio, quarters);
     // The products move steadily from g to the term, so none leaves the range before it does. A
@@ -267,7 +281,7 @@ struct AnyTerm : TermDefaults {
     V halves[n];
     log2_of_magnitudes<with_subnormals>(d, logs);
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      logs[i] = {logs[i].whole - weights_of(i)[1], logs[i].fraction - weights_of(i)[2]};
+      logs[i] = order.log_ratio(logs[i], {weights_of(i)[1], weights_of(i)[2]});
     });
     exp2_of_products((order.p - 1) / 2, logs, halves);
     unroll<n>([&](auto i) GRADKIT_INLINE_LAMBDA {

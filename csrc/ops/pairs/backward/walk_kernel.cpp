@@ -74,7 +74,7 @@ class BackwardTask : Unit<T> {
     });
     const int64_t tile_columns = work.sides[kColumns].tiles.size;
     tile_.norm = work.norm;
-    tile_.order = {T(work.p), &power};
+    tile_.order = {work.p, power};
     tile_.coordinates = coordinates.count;
     tile_.planes = {buffer(work.planes), !work.in_pair_lanes() && tile_columns < kBlock
                                              ? tile_columns

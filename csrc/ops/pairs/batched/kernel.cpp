@@ -56,7 +56,7 @@ class BatchedTask {
     const Matrix<T> grad = matrix(work_.pairs[0]), distances = matrix(work_.pairs[1]);
     BackwardTile<T> tile{};
     tile.norm = work_.norm;
-    tile.order = {T(work_.p), &power};
+    tile.order = {work_.p, power};
     tile.rows = 1;
     tile.columns = batches_.count;
     tile.coordinates = coordinates_;

@@ -75,6 +75,19 @@ struct CountNorm : NormDefaults {
   }
 };
 
+// Every power would round to 1. The distance is the only difference that is not zero, or else too
+// large for the type.
+struct VanishingNorm : NormDefaults {
+  // Too rare to be worth the larger shapes of loop.
+  static constexpr Cost kCost = Cost::kRoot;
+  static constexpr bool kIsSum = false;
+
+  template <class V, class T>
+  GRADKIT_INLINE static V add(V only, V d, const Powers<T>&) {
+    return only + abs(d) + keep_if((only != 0) & (d != 0), splat<T>(__builtin_inf()));
+  }
+};
+
 struct HalfNorm : NormDefaults {
   static constexpr Cost kCost = Cost::kPolynomial;
   static constexpr bool kMayLeaveRange = true;
@@ -200,6 +213,8 @@ GRADKIT_INLINE auto with_norm(pairs::Norm norm, const Body& body) {
   switch (norm) {
     case Norm::kZero:
       return body(CountNorm{});
+    case Norm::kVanishing:
+      return body(VanishingNorm{});
     case Norm::kHalf:
       return body(HalfNorm{});
     case Norm::kOne:
