@@ -17,16 +17,18 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 
-find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 
 # What all of the project's own C++ is compiled with. Fusing a * b + c unasked would make the bits
-# depend on the instruction set.
+# depend on the instruction set. The hot loops are vectorised and unrolled by hand, so -O3 would only
+# lengthen the build.
 add_library(gradkit_flags INTERFACE)
 target_include_directories(gradkit_flags INTERFACE csrc)
 target_compile_options(gradkit_flags INTERFACE -ffp-contract=off -fno-math-errno -Wall -Wextra
                                                $<$<BOOL:${GRADKIT_WERROR}>:-Werror>)
+string(REPLACE "-O3" "-O2" CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 
+include(cmake/Linking.cmake)
 include(cmake/Core.cmake)
 include(cmake/Acl.cmake)
 if(GRADKIT_PYTHON)

@@ -29,7 +29,7 @@ SOURCES := CMakeLists.txt pyproject.toml \
   $(shell find $(wildcard cmake csrc include src) -name __pycache__ -prune -o -print)
 CXX_FILES = $(shell find $(wildcard csrc examples include tests) -name '*.cpp' -o -name '*.[ch]')
 
-# Idle OpenMP threads would otherwise spin on the cores that the other test processes need.
+# Idle threads would otherwise spin on the cores that the other test processes need.
 PYTEST := PATH="$(CURDIR)/$(FULL)/bin:$$PATH" OMP_WAIT_POLICY=passive $(FULL)/bin/python -m pytest
 
 .PHONY: help demo test test-slow bench gpu lint format check-package check-release wheel environment clean

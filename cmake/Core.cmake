@@ -1,7 +1,9 @@
-# gradkit_core: the plans, compiled once, and the kernels, compiled once for each instruction set.
+# libgradkit_core, the private library behind every entrance: the plans, compiled once, and the
+# kernels, compiled once for each instruction set.
 # A source under csrc/ops is a kernel if its name ends in kernel.cpp.
 
-file(GLOB_RECURSE plan_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/ops/*.cpp)
+file(GLOB_RECURSE plan_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/ops/*.cpp csrc/threads/*.cpp
+     csrc/os/posix.cpp)
 file(GLOB_RECURSE kernel_sources CONFIGURE_DEPENDS csrc/simd/*.cpp csrc/ops/*kernel.cpp)
 list(REMOVE_ITEM plan_sources ${kernel_sources})
 
@@ -31,18 +33,24 @@ if(GRADKIT_EMULATE_AVX512)
                               PROPERTIES COMPILE_DEFINITIONS GRADKIT_EMULATE_AVX512)
 endif()
 
-add_library(gradkit_core STATIC ${plan_sources})
+add_library(gradkit_core SHARED ${plan_sources})
 # Parsing the standard headers is most of a plan's build, so the core and each family of
 # operators are compiled as one file.
 set_target_properties(gradkit_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS plan_sources)
   cmake_path(RELATIVE_PATH source BASE_DIRECTORY "${PROJECT_SOURCE_DIR}/csrc" OUTPUT_VARIABLE path)
-  string(REGEX REPLACE "^(ops/)?([^/]+)/.*" "\\2" group "${path}")
-  string(MAKE_C_IDENTIFIER "${group}" group)
+  set(group core)
+  if(path MATCHES "^ops/([^/]+)/")
+    set(group ${CMAKE_MATCH_1})
+  endif()
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
 target_compile_options(gradkit_core PUBLIC ${GRADKIT_FLAGS_host})
-target_link_libraries(gradkit_core PUBLIC gradkit_flags Threads::Threads PRIVATE OpenMP::OpenMP_CXX)
+target_link_libraries(gradkit_core PUBLIC "$<BUILD_INTERFACE:gradkit_flags;Threads::Threads>"
+                                   PRIVATE ${CMAKE_DL_LIBS})
+# The entrances may call any function of the plans, and none of the kernels.
+set_target_properties(gradkit_core PROPERTIES CXX_VISIBILITY_PRESET default)
+export_only(gradkit_core "_ZN7gradkit*" "_ZNK7gradkit*" "_ZT?N7gradkit*")
 
 foreach(isa IN LISTS GRADKIT_ISAS)
   if(NOT isa_${isa})
@@ -56,8 +64,7 @@ foreach(isa IN LISTS GRADKIT_ISAS)
   endif()
   add_library(gradkit_${isa} OBJECT ${kernel_sources})
   target_link_libraries(gradkit_${isa} PRIVATE gradkit_flags)
-  # The kernels are vectorised and unrolled by hand, so -O3 would only lengthen the build.
-  target_compile_options(gradkit_${isa} PRIVATE $<$<CONFIG:Release>:-O2> ${flags})
+  target_compile_options(gradkit_${isa} PRIVATE ${flags})
   target_compile_definitions(gradkit_${isa} PRIVATE GRADKIT_ISA=${isa}
     GRADKIT_ISA_HEADER="${header_${isa}}" GRADKIT_VECTOR_BYTES=${vector_bytes})
   target_sources(gradkit_core PRIVATE $<TARGET_OBJECTS:gradkit_${isa}>)

@@ -1,12 +1,18 @@
 # gradkit._native, the extension module.
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy
+             ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
 file(GLOB python_sources CONFIGURE_DEPENDS csrc/python/*.cpp csrc/xla/*.cpp)
-nanobind_add_module(_native NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN gradkit ${python_sources})
+# nanobind ignores STABLE_ABI unless scikit-build-core asks for that component, from Python 3.12.
+nanobind_add_module(_native STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN gradkit
+                    ${python_sources})
+get_target_property(nanobind_library _native LINK_LIBRARIES)
+set_target_properties(_native ${nanobind_library} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+set_target_properties(_native PROPERTIES INSTALL_RPATH "${own_folder}/lib")
 target_link_libraries(_native PRIVATE gradkit_core Python::NumPy)
 install(TARGETS _native LIBRARY DESTINATION gradkit)
 

@@ -25,7 +25,8 @@ DISTRIBUTIONS = {"gradkit", "ml_dtypes", "numpy"}
 BUILT_FILES = (
     "gradkit/THIRD_PARTY_LICENSES",
     "gradkit/_native.*.so",
-    "gradkit/lib/libgradkit_acl.so",
+    "gradkit/lib/libgradkit_acl.*",
+    "gradkit/lib/libgradkit_core.*",
     "gradkit/lib/cmake/gradkit/*.cmake",
     "gradkit-*.dist-info/METADATA",
     "gradkit-*.dist-info/RECORD",

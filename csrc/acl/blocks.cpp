@@ -1,8 +1,5 @@
 #include "acl/blocks.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstdlib>
 #include <deque>
@@ -13,6 +10,7 @@
 #include "acl/status.h"
 #include "core/kernel.h"
 #include "core/memory.h"
+#include "os/os.h"
 
 #if __has_include(<sanitizer/asan_interface.h>)
 #include <sanitizer/asan_interface.h>
@@ -50,9 +48,8 @@ auto& blocks = *new std::map<WideAddress, BlockPin>;
 auto& quarantine = *new std::deque<BlockPin>;
 size_t quarantined_bytes = 0;
 
-const auto page_bytes = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
 // The system may promise more, and end the process when it is touched.
-const auto machine_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * page_bytes;
+const size_t machine_bytes = os::physical_memory_bytes();
 
 const char* allocator_name(BlockKind kind) {
   return kind == BlockKind::kDevice ? "aclrtMalloc" : "aclrtMallocHost";
@@ -85,11 +82,10 @@ std::byte* allocate_with_margins(size_t size) {
   return static_cast<std::byte*>(std::aligned_alloc(kLineBytes, bytes));
 }
 
-// On anonymous memory msync does nothing, except to fail if part of the range is not mapped.
 bool is_mapped(WideAddress first, WideAddress last) {
   if (first <= 0 || last > INTPTR_MAX) return false;
-  const uintptr_t start = static_cast<uintptr_t>(first) / page_bytes * page_bytes;
-  return msync(reinterpret_cast<void*>(start), static_cast<uintptr_t>(last) - start, MS_ASYNC) == 0;
+  return os::is_mapped(reinterpret_cast<void*>(static_cast<uintptr_t>(first)),
+                       static_cast<size_t>(last - first));
 }
 
 }  // namespace
@@ -142,10 +138,7 @@ std::vector<BlockPin> revoke_device_blocks(const Lock&) {
 }
 
 void release_block(const BlockPin& block) {
-  const auto address = reinterpret_cast<uintptr_t>(block->data());
-  const uintptr_t first = round_up(address, page_bytes);
-  const uintptr_t last = (address + block->size) / page_bytes * page_bytes;
-  if (first < last) madvise(reinterpret_cast<void*>(first), last - first, MADV_DONTNEED);
+  os::discard_pages(block->data(), block->size);
 
   const Lock lock = lock_runtime();
   while (quarantine.size() >= kQuarantineBlocks || quarantined_bytes > kQuarantineBytes) {

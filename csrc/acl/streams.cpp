@@ -1,11 +1,10 @@
 #include "acl/streams.h"
 
-#include <pthread.h>
-
 #include <map>
 
 #include "acl/contexts.h"
 #include "acl/handles.h"
+#include "os/os.h"
 
 namespace gradkit::acl {
 namespace {
@@ -151,11 +150,12 @@ void after_fork_in_child() {
   }
 }
 
-[[maybe_unused]] const int fork_hooks = [] {
+[[maybe_unused]] const bool has_fork_hooks = [] {
   // The newest hook runs first. LLVM's OpenMP adds one at its first use that blocks parallel
   // regions, so ours has to be newer.
   thread_count();
-  return pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
+  os::on_fork(before_fork, after_fork_in_parent, after_fork_in_child);
+  return true;
 }();
 
 }  // namespace

@@ -1,6 +1,7 @@
 // An operator's arguments that are not tensors.
 #pragma once
 
+#include <cstring>
 #include <variant>
 
 #include "core/dims.h"
@@ -18,7 +19,7 @@ struct AttributeKey {
   AttributeKind kind;
 };
 
-// Declared once, as an inline constant: its address is its identity.
+// Its name is its identity, since each library has its own copy of an inline constant.
 template <class T>
 struct Attribute : AttributeKey {
   constexpr explicit Attribute(const char* spelling)
@@ -62,7 +63,7 @@ class Attributes {
  private:
   int place_of(const AttributeKey& key) const {
     int place = 0;
-    while (place < count_ && keys_[place] != &key) ++place;
+    while (place < count_ && std::strcmp(keys_[place]->name, key.name) != 0) ++place;
     return place;
   }
 

@@ -1,8 +1,5 @@
 #include "core/memory.h"
 
-#include <sys/mman.h>
-#include <unistd.h>
-
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
@@ -11,6 +8,7 @@
 #include <utility>
 
 #include "core/refusal.h"
+#include "os/os.h"
 
 namespace gradkit {
 namespace {
@@ -28,27 +26,11 @@ thread_local KeptScratch kept;
 
 }  // namespace
 
-void advise_huge_pages([[maybe_unused]] void* data, int64_t bytes) {
-  if (bytes < kHugePageWorthBytes) return;
-#ifdef MADV_HUGEPAGE
-  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  const auto address = reinterpret_cast<uintptr_t>(data);
-  const uintptr_t first = round_up(address, page), last = (address + bytes) / page * page;
-  // Only advice: where the system declines, the pages are ordinary ones.
-  madvise(reinterpret_cast<void*>(first), last - first, MADV_HUGEPAGE);
-#endif
+void advise_huge_pages(void* data, int64_t bytes) {
+  if (bytes >= kHugePageWorthBytes) os::prefer_huge_pages(data, static_cast<size_t>(bytes));
 }
 
-bool is_untouched([[maybe_unused]] const void* address) {
-#ifdef __linux__
-  static const auto page = static_cast<uintptr_t>(sysconf(_SC_PAGESIZE));
-  const auto start = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) / page * page);
-  unsigned char resident;
-  return mincore(start, 1, &resident) == 0 && (resident & 1) == 0;
-#else
-  return false;
-#endif
-}
+bool is_untouched(const void* address) { return os::is_untouched(address); }
 
 Streams favoured_streams() {
 #if defined(__x86_64__)

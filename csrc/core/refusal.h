@@ -20,7 +20,8 @@ enum class Reason {
 };
 
 // The message names the argument, what came and what was expected. The entrance adds the function.
-class Refusal : public std::runtime_error {
+// Visible, as another library catches it.
+class [[gnu::visibility("default")]] Refusal : public std::runtime_error {
  public:
   Refusal(Reason reason, const std::string& message)
       : std::runtime_error(message), reason_(reason) {}

@@ -1,4 +1,4 @@
-// The one work loop that every kernel runs in.
+// The one work loop that every kernel runs in. csrc/threads implements it.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,8 @@ namespace gradkit {
 
 inline constexpr int kMaxThreads = 1024;
 
-// The count that set_thread_count gave, or else OpenMP's. Always 1 in a forked child.
+// The count that set_thread_count gave, or else OpenMP's default, which follows OMP_NUM_THREADS
+// even where there is no OpenMP. Always 1 in a forked child.
 int thread_count();
 void set_thread_count(int count);
 
@@ -22,8 +23,8 @@ struct Interrupt {
   int64_t next_poll_ns = 0;
 };
 
-// Thrown by parallel_for once every thread has stopped.
-struct Interrupted {};
+// Thrown by parallel_for once every thread has stopped. Visible, as another library catches it.
+struct [[gnu::visibility("default")]] Interrupted {};
 
 struct Team;
 

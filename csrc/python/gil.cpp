@@ -1,24 +1,16 @@
 #include "python/gil.h"
 
-#include <unistd.h>
-
 #include <exception>
+#include <thread>
 
 #include "core/memory.h"
+#include "os/os.h"
 
 namespace gradkit::python {
 namespace {
 
-bool on_main_thread() {
-#ifdef __linux__
-  return gettid() == getpid();
-#else
-  return pthread_main_np() != 0;
-#endif
-}
-
 bool signal_handler_raised() {
-  if (!on_main_thread()) return false;
+  if (!os::on_main_thread()) return false;
   const PyGILState_STATE state = PyGILState_Ensure();
   const bool raised = PyErr_CheckSignals() != 0;
   PyGILState_Release(state);
@@ -32,7 +24,7 @@ void parking_at_exit(const Body& may_ask_for_gil) {
   struct ParkIfUnwound {
     bool returned = false;
     ~ParkIfUnwound() {
-      while (!returned) pause();
+      while (!returned) std::this_thread::sleep_for(std::chrono::hours(1));
     }
   } guard;
   may_ask_for_gil();

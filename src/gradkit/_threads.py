@@ -18,8 +18,9 @@ def set_num_threads(n: int) -> None:
 
 
 def get_num_threads() -> int:
-    """The count from `set_num_threads`, or else OpenMP's, which `OMP_NUM_THREADS` sets.
+    """The count from `set_num_threads`, or else `OMP_NUM_THREADS`, or else the number of cores.
 
-    It is 1 in a forked child, where OpenMP's threads cannot be used.
+    threadpoolctl can change that default where there is an OpenMP runtime. It is 1 in a forked
+    child, which inherits no threads.
     """
     return _native.thread_count()

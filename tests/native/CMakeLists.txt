@@ -9,10 +9,26 @@ if(CMAKE_CXX_FLAGS MATCHES "-fsanitize=address")
   target_compile_definitions(kernel_hashes PRIVATE GRADKIT_UNDER_ASAN)
 endif()
 
+add_executable(work_loop work_loop.cpp)
+target_link_libraries(work_loop PRIVATE gradkit_core ${CMAKE_DL_LIBS})
+target_compile_options(work_loop PRIVATE -O0)
+
+# `dynamic` is what becomes of OMP_DYNAMIC.
+function(add_loop_test case source dynamic)
+  add_test(NAME loop.${case}.${source} COMMAND work_loop ${case} ${source})
+  set_tests_properties(loop.${case}.${source} PROPERTIES TIMEOUT 60
+                       ENVIRONMENT_MODIFICATION OMP_DYNAMIC=${dynamic})
+endfunction()
+
+add_loop_test(absent_thread pool set:false)
+set(thread_sources pool openmp)
+# ThreadSanitizer cannot see libgomp's barriers.
 if(CMAKE_EXE_LINKER_FLAGS MATCHES "-fsanitize=thread")
-  add_library(openmp_on_threads SHARED openmp_on_threads.cpp)
-  target_link_libraries(openmp_on_threads PRIVATE gradkit_flags Threads::Threads)
-  target_compile_options(openmp_on_threads PRIVATE ${GRADKIT_FLAGS_host})
-  set_target_properties(openmp_on_threads PROPERTIES CXX_VISIBILITY_PRESET default)
-  set_target_properties(OpenMP::OpenMP_CXX PROPERTIES INTERFACE_LINK_LIBRARIES openmp_on_threads)
+  set(thread_sources pool)
 endif()
+foreach(source IN LISTS thread_sources)
+  add_loop_test(many_callers ${source} set:false)
+  add_loop_test(loop_within_loop ${source} set:false)
+  add_loop_test(interrupt_while_waiting ${source} set:false)
+  add_loop_test(stalled_team ${source} unset:)
+endforeach()

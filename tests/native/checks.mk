@@ -7,10 +7,10 @@ FLAGS_gcc :=
 FLAGS_emulated := -DGRADKIT_EMULATE_AVX512=ON -DGRADKIT_FLAGS_avx512=-O1
 
 # These two optimise only the kernels.
-FLAGS_arm := -DCMAKE_CXX_FLAGS_RELEASE= -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+FLAGS_arm := -DCMAKE_CXX_FLAGS_RELEASE= -DGRADKIT_FLAGS_neon=-O2 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
   -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DGRADKIT_ISAS=neon
 FLAGS_clang := -DCMAKE_CXX_FLAGS_RELEASE= -DCMAKE_CXX_COMPILER=clang++ \
-  -DGRADKIT_FLAGS_avx512=-O0
+  -DGRADKIT_FLAGS_generic=-O2 -DGRADKIT_FLAGS_avx2=-O2
 
 MEMORY_SANITIZERS := -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all \
   --param=asan-instrumentation-with-call-threshold=0
@@ -28,8 +28,8 @@ FLAGS_tsan := -DGRADKIT_ISAS=avx2 -DGRADKIT_FLAGS_host="-Og;-g1;-fsanitize=threa
 FLAGS_races := $(FLAGS_tsan) -DGRADKIT_FLAGS_avx2="-Og;-g1;-fsanitize=thread"
 
 TARGETS_clang := gradkit_acl
-TARGETS_asan := gradkit_acl_tests
-TARGETS_tsan := gradkit_acl_tests
+TARGETS_asan := gradkit_acl_tests work_loop
+TARGETS_tsan := gradkit_acl_tests work_loop
 
 RUNNER_arm := qemu-aarch64 -L /usr/aarch64-linux-gnu
 REAL_AVX512 := $(shell grep -qsw avx512vl /proc/cpuinfo && echo avx512)
@@ -56,7 +56,9 @@ check-races: same-races-avx2 ## Run the kernels' own threads under TSan
 
 check-wide: same-wide-avx512 ## Run the AVX-512 kernels under ASan and UBSan
 
-CTEST := OMP_WAIT_POLICY=passive ctest --parallel 2 --output-on-failure --no-tests=error
+# On a busy machine, idle threads must not spin, and short loops must still get their threads.
+FULL_TEAMS := OMP_WAIT_POLICY=passive OMP_DYNAMIC=false
+CTEST := $(FULL_TEAMS) ctest --parallel 2 --output-on-failure --no-tests=error
 
 build/check-%/build.ninja: tests/native/checks.mk | $(SMALL)/.requirements
 	@$(TOOLS) cmake --fresh -S . -B $(@D) -G Ninja -DGRADKIT_WERROR=ON -DGRADKIT_PYTHON=OFF \
@@ -68,7 +70,7 @@ build/check-%/tests/native/kernel_hashes: build/check-%/build.ninja FORCE
 # build/check-NAME-ISA.hashes has a line for each case.
 configuration = $(firstword $(subst -, ,$*))
 build/check-%.hashes: build/check-$$(configuration)/tests/native/kernel_hashes
-	@OMP_WAIT_POLICY=passive $(RUNNER_$(configuration)) $< $(*:$(configuration)-%=%) > $@.part \
+	@$(FULL_TEAMS) $(RUNNER_$(configuration)) $< $(*:$(configuration)-%=%) > $@.part \
 	  || { echo "$* failed; the last case that it began:"; tail -n 1 $@.part; exit 1; }
 	@mv $@.part $@
 

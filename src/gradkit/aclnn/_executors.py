@@ -4,7 +4,6 @@ import ctypes
 import threading
 from typing import Any, TypeAlias
 
-from gradkit import _native
 from gradkit._arguments import integer, integers, listed_group_idx, norm_order
 from gradkit._frameworks import Array
 from gradkit.aclnn import _in_flight
@@ -57,15 +56,7 @@ Planned: TypeAlias = tuple[int, int, aclOpExecutor | None]
 
 def _plan(function: str, arguments: list[object], views: list[View]) -> Planned:
     size, pointer = ctypes.c_uint64(), ctypes.c_void_p()
-    # The library plans for OpenMP's thread count, which `set_num_threads` overrides.
-    wanted, before = _native.thread_count(), library.omp_get_max_threads()
-    try:
-        if wanted != before:
-            library.omp_set_num_threads(wanted)
-        call(function, *arguments, ctypes.byref(size), ctypes.byref(pointer))
-    finally:
-        if wanted != before:
-            library.omp_set_num_threads(before)
+    call(function, *arguments, ctypes.byref(size), ctypes.byref(pointer))
     return ACLNN_SUCCESS, size.value, aclOpExecutor(pointer, views, size.value)
 
 
