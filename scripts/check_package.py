@@ -87,6 +87,13 @@ def install_and_try(requirement: str | Path, place: Path) -> None:
     run("cmake", "-G", "Ninja", "-B", "build", f"-Dgradkit_DIR={cmake_dir}", cwd=example)
     run("cmake", "--build", "build", cwd=example)
     run(example / "build" / "aclnn_example", cwd=place)
+
+    # A wheel is installed again, as an upgrade would. From git that would take another build.
+    again = (*pip, "install", "--no-compile", "--no-deps", "--force-reinstall", requirement)
+    upgrade = again if isinstance(requirement, Path) else ()
+    report += run(
+        sys.executable, CHECKOUT / "scripts" / "check_sdk.py", gradkit, *upgrade, cwd=place
+    )
     print(f"\nInstalled from {place.name}: the demo and the C++ example ran.\n{report}")
 
 

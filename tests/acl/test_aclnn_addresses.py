@@ -10,7 +10,7 @@ from acl_calls import INVALID, assert_failed, ones, plan
 import gradkit
 from gradkit import aclnn
 from gradkit.aclnn import _addresses
-from support import assert_same_bits, normal
+from support import assert_same_bits, normal, run_python
 
 
 def repeatable(operator, *arguments):
@@ -104,3 +104,32 @@ def test_exchanged_by_one_thread_while_another_runs():
             assert run() == aclnn.aclrtSynchronizeStream(None) == 0
             assert (out == 100).all()
         exchanging.result()
+
+
+def test_a_fork_in_the_middle_of_another_threads_exchange():
+    code = """
+        import os, signal, threading
+        import numpy as np
+        from gradkit import aclnn
+
+        x, out = np.float32([0, 1]), np.ones(1, "f")
+        _, size, executor = aclnn.aclnnSwiGluGetWorkspaceSize(x, 0, out)
+        entered = threading.Event()
+
+        class Stalling:
+            __dlpack_device__ = x.__dlpack_device__
+
+            def __dlpack__(self, **options):
+                entered.set()
+                threading.Event().wait()
+
+        arguments = executor, 0, Stalling()
+        threading.Thread(target=aclnn.aclSetTensorAddr, args=arguments, daemon=True).start()
+        assert entered.wait(60)
+        if os.fork() == 0:
+            signal.alarm(60)
+            status = aclnn.aclnnSwiGlu(None, size, executor) or aclnn.aclrtSynchronizeStream(None)
+            os._exit(bool(status or out[0]))
+        print(os.wait()[1])
+    """
+    assert run_python(code) == "0"

@@ -11,13 +11,14 @@ from collections.abc import Sequence
 from types import ModuleType
 
 import gradkit
-from gradkit._cli import bench, config, demo, info
+from gradkit._cli import bench, config, demo, info, sdk
 
 _SUBCOMMANDS: list[ModuleType] = [
     info,
     demo,
     bench,
     config,
+    sdk,
 ]
 
 _INTERRUPTED = 130

@@ -1,6 +1,7 @@
 """The two phases, for any operator."""
 
 import ctypes
+import os
 import threading
 from typing import Any, TypeAlias
 
@@ -31,7 +32,7 @@ _REAL, _INT_ARRAY, _OPTIONAL = "p", "inputSizes", "groupIdxOptional"
 class aclOpExecutor(Handle):
     """A planned call. It holds its arrays until it is released, and dropping it destroys it."""
 
-    __slots__ = ("_lock", "_repeatable", "_unsettled", "_views", "_workspace_size")
+    __slots__ = ("_locks", "_repeatable", "_unsettled", "_views", "_workspace_size")
     _destroy = library.aclDestroyAclOpExecutor
 
     def __init__(self, pointer: ctypes.c_void_p, views: list[View], workspace_size: int) -> None:
@@ -41,8 +42,15 @@ class aclOpExecutor(Handle):
         self._unsettled: list[View] = []
         self._workspace_size = workspace_size
         self._repeatable = False
-        # Keeps `_views` in step with the library's addresses. Dropping an array can run any code.
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
+
+    @property
+    def _lock(self) -> "threading.RLock":
+        """Keeps `_views` in step with the library's addresses.
+
+        A forked child gets its own, since a thread that it lacks may hold the parent's.
+        """
+        return self._locks.setdefault(os.getpid(), threading.RLock())
 
     def __del__(self) -> None:
         # It has views until it is released.
