@@ -45,6 +45,9 @@ foreach(source IN LISTS plan_sources)
   endif()
   set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
 endforeach()
+# So are the kernels' shared routines, which are small beside the header of intrinsics.
+file(GLOB simd_sources CONFIGURE_DEPENDS csrc/simd/*.cpp)
+set_source_files_properties(${simd_sources} PROPERTIES UNITY_GROUP simd)
 target_compile_options(gradkit_core PUBLIC ${GRADKIT_FLAGS_host})
 target_link_libraries(gradkit_core PUBLIC "$<BUILD_INTERFACE:gradkit_flags;Threads::Threads>"
                                    PRIVATE ${CMAKE_DL_LIBS})
@@ -63,6 +66,7 @@ foreach(isa IN LISTS GRADKIT_ISAS)
     set(header_${isa} "simd/isa/${isa}.h")
   endif()
   add_library(gradkit_${isa} OBJECT ${kernel_sources})
+  set_target_properties(gradkit_${isa} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
   target_link_libraries(gradkit_${isa} PRIVATE gradkit_flags)
   target_compile_options(gradkit_${isa} PRIVATE ${flags})
   target_compile_definitions(gradkit_${isa} PRIVATE GRADKIT_ISA=${isa}

@@ -42,9 +42,9 @@ void choose_blocks(const ElementwiseShape& shape, Tiling& tiling) {
   const int64_t task_values =
       std::clamp(shape.planes * rows * columns / (tiling.threads * kTasksPerThread),
                  kLeastTaskValues, kMostTaskValues);
-  const bool crossed = !all_operands(0, shape.inputs + shape.outputs,
-                                     [&](int i) { return !crosses(shape.rows, shape.columns, i); });
-  if (crossed) {
+  tiling.crossed = !all_operands(0, shape.inputs + shape.outputs,
+                                 [&](int i) { return !crosses(shape.rows, shape.columns, i); });
+  if (tiling.crossed) {
     tiling.block_columns =
         even_pieces(columns, std::max(kCrossedRowBytes / item, block_values / rows));
     tiling.block_rows =
@@ -104,8 +104,7 @@ Streaming choose_streaming(const ElementwiseShape& shape, const Tiling& tiling) 
       return Streaming::kTogether;
     if (outputs_step(shape.rows, row_bytes)) return Streaming::kApart;
   }
-  // In a shorter row, the shared lines at its ends would be most of it.
-  return row_bytes >= kCrossedRowBytes ? Streaming::kByRow : Streaming::kOff;
+  return row_bytes >= kLeastStreamedRowBytes ? Streaming::kByRow : Streaming::kOff;
 }
 
 // Whether the operand after `first` starts `bytes` further into the same tensor.

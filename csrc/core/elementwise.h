@@ -21,11 +21,13 @@ struct Tiling {
   DType dtype;
   Axis rows;
   Axis columns;
+  // Whether an operand lies closer along the rows than along the columns, so that blocks are tall.
+  bool crossed;
   // Whether rows are so short that a block's are laid end to end, and mapped as one.
   bool joined;
   // The operands that the vector loop cannot reach where they lie.
   bool through_tile[kMaxOperands];
-  // Whether any of that applies.
+  // Whether the rows are joined, or any operand goes through a tile.
   bool tiled;
   // How far ahead of its loads each input is prefetched.
   Offsets prefetch_bytes;

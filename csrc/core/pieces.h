@@ -34,6 +34,10 @@ struct Pieces {
   }
 };
 
+// A shorter row is not worth writing past the cache by itself: the lines at its ends, which it
+// shares, would be most of it.
+inline constexpr int64_t kLeastStreamedRowBytes = 256;
+
 // The length of even pieces of at most `limit` values, in whole lines if there are several and the
 // limit allows.
 GRADKIT_INLINE constexpr int64_t even_pieces(int64_t size, int64_t limit) {

@@ -6,30 +6,17 @@
 namespace gradkit::GRADKIT_ISA {
 namespace {
 
-// The widest piece within which every instruction set shuffles cheaply.
-constexpr int kSquareBytes = 16;
-
 // Turns a vector of each of a few rows into kSquareBytes of each of many.
 template <class Item>
 GRADKIT_INLINE void transpose_strip(const std::byte* from, int64_t from_stride, std::byte* to,
                                     int64_t to_stride) {
   using V = Vec<Item>;
-  constexpr int kSide = kSquareBytes / sizeof(Item);
+  constexpr int kSide = kSquareSide<Item>;
   V rows[kSide];
   unroll<kSide>([&](auto i) GRADKIT_INLINE_LAMBDA { rows[i] = read<V>(from + i * from_stride); });
-  unroll<__builtin_ctz(kSide)>([&](auto) GRADKIT_INLINE_LAMBDA {
-    V zipped[kSide];
-    unroll<kSide>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      zipped[i] =
-          shuffle<zipped_lane<kLanes<Item>, kSide, i % 2>>(rows[i / 2], rows[i / 2 + kSide / 2]);
-    });
-    unroll<kSide>([&](auto i) GRADKIT_INLINE_LAMBDA { rows[i] = zipped[i]; });
-  });
+  transpose_groups(rows);
   unroll<kLanes<Item>>([&](auto i) GRADKIT_INLINE_LAMBDA {
-    const V row = rows[i % kSide];
-    write(to + i * to_stride,
-          read<VectorOf<uint64_t, kSquareBytes>::Type>(reinterpret_cast<const std::byte*>(&row) +
-                                                       i / kSide * kSquareBytes));
+    write_piece<kSquareBytes, i / kSide>(to + i * to_stride, rows[i % kSide]);
   });
 }
 
@@ -38,7 +25,7 @@ template <class Item>
 void transpose_rows(const std::byte* from, int64_t from_stride, int64_t rows, int64_t columns,
                     std::byte* to, int64_t to_stride) {
   constexpr int64_t kItem = sizeof(Item);
-  constexpr int kSide = kSquareBytes / kItem;
+  constexpr int kSide = kSquareSide<Item>;
   // The rows are too short for the CPU to see the pattern in time.
   const int64_t rows_ahead = lesser<int64_t>(rows, 8);
   for (int64_t next_row = 0; next_row < rows; next_row += kSide) {

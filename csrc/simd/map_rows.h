@@ -1,7 +1,8 @@
 // The vector loop of an elementwise kernel.
 //
-// A Formula has kInputs, kOutputs and apply(inputs, outputs) on arrays of vectors. It must treat
-// all lanes alike, and any NaN that it gives must be an input's or the CPU's default one.
+// A Formula is an object that carries its parameters. It has kInputs, kOutputs and
+// apply(inputs, outputs) on arrays of vectors. It must treat all lanes alike, and any NaN that it
+// gives must be an input's or the CPU's default one.
 //
 // A long chain of dependent operations fills the CPU's scheduler before the next vector is in
 // sight. Such a formula also has prepare(input number kPreparedInput), which runs in a loop of its
@@ -40,32 +41,33 @@ GRADKIT_INLINE void for_each_step(int64_t first, int64_t last, const TwoVectors&
   }
 }
 
-template <class Formula, class S, class V>
-GRADKIT_INLINE void prepare_span(const std::byte* input, const std::byte* ahead, int64_t first,
-                                 int64_t last, V* prepared) {
+template <class S, class Formula, class V>
+GRADKIT_INLINE void prepare_span(const Formula& formula, const std::byte* input,
+                                 const std::byte* ahead, int64_t first, int64_t last, V* prepared) {
   for_each_step<S>(
       first, last,
       [&](int64_t offset, int64_t vector) GRADKIT_INLINE_LAMBDA {
         V values[2];
         prefetch_pair<S>(ahead + offset);
         load_pair<S>(input + offset, values[0], values[1]);
-        prepared[vector] = Formula::prepare(values[0]);
-        prepared[vector + 1] = Formula::prepare(values[1]);
+        prepared[vector] = formula.prepare(values[0]);
+        prepared[vector + 1] = formula.prepare(values[1]);
       },
       [&](int64_t offset, int64_t vector, int64_t count) GRADKIT_INLINE_LAMBDA {
         prefetch(ahead + offset);
-        prepared[vector] = Formula::prepare(load_first<S>(input + offset, count));
+        prepared[vector] = formula.prepare(load_first<S>(input + offset, count));
       });
 }
 
-template <class Formula, class S, bool streaming, class V>
-GRADKIT_INLINE void apply_span(std::byte* const* at, const std::byte* const* ahead, int64_t first,
-                               int64_t last, const V* prepared) {
+template <class S, bool streaming, class Formula, class V>
+GRADKIT_INLINE void apply_span(const Formula& formula, std::byte* const* at,
+                               const std::byte* const* ahead, int64_t first, int64_t last,
+                               const V* prepared) {
   constexpr int kInputs = Formula::kInputs, kOutputs = Formula::kOutputs;
   V in[2][kInputs + kPrepares<Formula>], out[2][kOutputs];
   const auto apply = [&](int half, int64_t vector) GRADKIT_INLINE_LAMBDA {
     if constexpr (kPrepares<Formula>) in[half][kInputs] = prepared[vector + half];
-    Formula::apply(in[half], out[half]);
+    formula.apply(in[half], out[half]);
   };
   for_each_step<S>(
       first, last,
@@ -94,8 +96,10 @@ GRADKIT_INLINE void apply_span(std::byte* const* at, const std::byte* const* ahe
 
 // Each vector's inputs are all read before its outputs are written, so an output may be an input.
 // If `streaming`, the outputs bypass the cache, and their rows must be whole lines.
-template <class Formula, class S, bool streaming = false>
-[[gnu::noinline]] void map_rows(const Places& places, int64_t rows, int64_t columns) {
+template <class Formula, class S, bool streaming>
+void map_rows(const void* erased, const Places& places, int64_t rows, int64_t columns) {
+  // A copy, whose parameters the compiler need not load again after each store.
+  const Formula formula = *static_cast<const Formula*>(erased);
   constexpr int kOperands = Formula::kInputs + Formula::kOutputs;
   constexpr int64_t kSpanBytes = kPreparedValues * kItemBytes<S>;
   const int64_t bytes = columns * kItemBytes<S>;
@@ -109,12 +113,43 @@ template <class Formula, class S, bool streaming = false>
     for (int64_t first = 0, last = bytes; first < bytes; first = last) {
       if constexpr (kPrepares<Formula>) {
         last = lesser(bytes, first + kSpanBytes);
-        prepare_span<Formula, S>(at[Formula::kPreparedInput], ahead[Formula::kPreparedInput], first,
-                                 last, prepared);
+        prepare_span<S>(formula, at[Formula::kPreparedInput], ahead[Formula::kPreparedInput], first,
+                        last, prepared);
       }
-      apply_span<Formula, S, streaming>(at, ahead, first, last, prepared);
+      apply_span<S, streaming>(formula, at, ahead, first, last, prepared);
     }
   }
 }
+
+// A formula's loops for one dtype, behind pointers. Nothing else is compiled for each formula.
+class RowMapper {
+ public:
+  // `formula` must outlive this.
+  template <class Formula>
+  RowMapper(const Formula& formula, DType dtype)
+      : inputs(Formula::kInputs), outputs(Formula::kOutputs), formula_(&formula) {
+    with_storage(dtype, [&]<class S>(S) {
+      cached_ = map_rows<Formula, S, false>;
+      streaming_ = map_rows<Formula, S, true>;
+    });
+  }
+
+  void map(const Places& places, int64_t rows, int64_t columns) const {
+    cached_(formula_, places, rows, columns);
+  }
+  void stream(const Places& places, int64_t rows, int64_t columns) const {
+    streaming_(formula_, places, rows, columns);
+  }
+
+  const int inputs;
+  const int outputs;
+
+ private:
+  using Loop = void (*)(const void* formula, const Places& places, int64_t rows, int64_t columns);
+
+  const void* formula_;
+  Loop cached_;
+  Loop streaming_;
+};
 
 }  // namespace gradkit::GRADKIT_ISA

@@ -67,9 +67,9 @@ class Copier {
   using Raw = typename Storage<From>::Raw;
   static constexpr int kWidth = kLanes<Compute<From>>;
   static constexpr int kFromBytes = sizeof(From), kToBytes = sizeof(To);
-  // The values in 16 bytes. Wider transposes are put together by the loads or the stores, which is
+  // Larger transposes are put together by the loads or the stores, which is
   // cheaper than shuffling across 16-byte lanes, and serves narrow blocks with the same code.
-  static constexpr int kGroup = 16 / sizeof(Compute<From>);
+  static constexpr int kGroup = kSquareSide<Compute<From>>;
 
   static bool are_dense(Source from, Target to) {
     return from.column_stride == kFromBytes && to.column_stride == kToBytes;

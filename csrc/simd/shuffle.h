@@ -67,15 +67,19 @@ constexpr int unzipped_lane(int i) {
   return 2 * i + parity;
 }
 
-// Transposes each square of `group` vectors by `group` lanes. Within 16 bytes, x86's shuffles are
-// at their cheapest.
+// The most bytes within which every instruction set shuffles cheaply, and the values in them.
+inline constexpr int kSquareBytes = 16;
+template <class T>
+inline constexpr int kSquareSide = kSquareBytes / sizeof(T);
+
+// Transposes each square of `group` vectors by `group` lanes.
 template <class V, int group>
 GRADKIT_INLINE void transpose_groups(V (&rows)[group]) {
+  constexpr int kCount = sizeof(V) / sizeof(rows[0][0]);
   unroll<__builtin_ctz(group)>([&](auto) GRADKIT_INLINE_LAMBDA {
     V zipped[group];
     unroll<group>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      zipped[i] =
-          shuffle<zipped_lane<kLanes<LaneOf<V>>, group, i % 2>>(rows[i / 2], rows[(i + group) / 2]);
+      zipped[i] = shuffle<zipped_lane<kCount, group, i % 2>>(rows[i / 2], rows[(i + group) / 2]);
     });
     unroll<group>([&](auto i) GRADKIT_INLINE_LAMBDA { rows[i] = zipped[i]; });
   });

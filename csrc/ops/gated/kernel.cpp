@@ -1,45 +1,47 @@
-#include "ops/gated/work.h"
+// Makes each direction of a gate a formula for the elementwise driver.
+#include "ops/gated/gates.h"
 #include "simd/elementwise.h"
-#include "simd/exp_log.h"
 
-namespace gradkit::GRADKIT_ISA {
+namespace gradkit::GRADKIT_ISA::gated {
 namespace {
 
-struct SigmoidFirst {
-  template <class V>
-  GRADKIT_INLINE static V prepare(V gate) {
-    return sigmoid(gate);
-  }
-};
-
-// Both formulas multiply by the sigmoid first and by the gate last. In that order no product
-// overflows, or loses bits that matter to underflow, unless the result does.
-struct Forward : SigmoidFirst {
+template <class Gate>
+struct Forward : Gate {
   static constexpr int kInputs = 2, kOutputs = 1, kPreparedInput = 0;
 
   template <class V>
-  GRADKIT_INLINE static void apply(const V (&in)[kInputs + 1], V (&out)[kOutputs]) {
-    const V gate = in[0], up = in[1], s = in[2];
-    out[0] = up * s * gate;
+  GRADKIT_INLINE void apply(const V (&in)[kInputs + 1], V (&out)[kOutputs]) const {
+    out[0] = Gate::forward(in[0], in[1], in[2]);
   }
 };
 
-struct Backward : SigmoidFirst {
+template <class Gate>
+struct Backward : Gate {
   static constexpr int kInputs = 3, kOutputs = 2, kPreparedInput = 1;
 
   template <class V>
-  GRADKIT_INLINE static void apply(const V (&in)[kInputs + 1], V (&out)[kOutputs]) {
-    const V grad = in[0], gate = in[1], up = in[2], s = in[3];
-    out[0] = grad * up * (s * fma(gate, 1 - s, splat<LaneOf<V>>(1)));
-    out[1] = grad * s * gate;
+  GRADKIT_INLINE void apply(const V (&in)[kInputs + 1], V (&out)[kOutputs]) const {
+    const Gradients<V> gradients = Gate::backward(in[0], in[1], in[2], in[3]);
+    out[0] = gradients.gate;
+    out[1] = gradients.up;
   }
 };
 
+template <class Gate, class Parameters>
+void run_gate(const Work<Parameters>& work, const Launch& launch) {
+  const auto run = [&](const auto& formula) {
+    map_elements(RowMapper(formula, work.loop.tiling.dtype), work.loop, launch);
+  };
+  const Gate gate{work.parameters};
+  work.direction == Direction::kForward ? run(Forward<Gate>{gate}) : run(Backward<Gate>{gate});
+}
+
 }  // namespace
-}  // namespace gradkit::GRADKIT_ISA
+}  // namespace gradkit::GRADKIT_ISA::gated
 
 template <>
-void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const SwigluWork& work, const Launch& launch) {
-  using namespace GRADKIT_ISA;
-  (work.backward ? map_elements<Backward> : map_elements<Forward>)(work.loop, launch);
+void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const gated::Work<gated::SiluParameters>& work,
+                                                     const Launch& launch) {
+  using namespace GRADKIT_ISA::gated;
+  run_gate<Silu>(work, launch);
 }

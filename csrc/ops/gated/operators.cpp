@@ -1,12 +1,11 @@
 #include "ops/gated/operators.h"
 
-#include "ops/gated/work.h"
+#include "ops/gated/plan.h"
 
 namespace gradkit {
 namespace {
 
-// A thread must save more than the few microseconds that it takes to start.
-constexpr double kValuesPerThread = 1 << 14;
+using gated::Direction, gated::second_half, gated::View, gated::whole;
 
 int split_axis(const TensorMeta& x, const Call& call) {
   if (x.rank() == 0) refuse(Reason::kShape, x.name, " has shape (); expected at least 1 dimension");
@@ -46,81 +45,36 @@ Dims check_silu_mul_grad(const Call& call) {
   return {};
 }
 
-// All of a tensor, or one half of it.
-struct View {
-  const TensorMeta& tensor;
-  OperandSource source;
-};
-
-View whole(const TensorMeta* tensors, int index) { return {tensors[index], {index, 0}}; }
-
-View second_half(const TensorMeta* tensors, int index, int axis) {
-  const TensorMeta& tensor = tensors[index];
-  return {tensor, {index, tensor.shape[axis] / 2 * tensor.strides[axis]}};
-}
-
-enum class Direction { kForward, kBackward };
-
-class SwigluPlan final : public Plan {
- public:
-  SwigluPlan(const Call& call, Direction direction, const Dims& shape,
-             std::initializer_list<View> views) {
-    work_.backward = direction == Direction::kBackward;
-    ElementwiseLoop& loop = work_.loop;
-    int operands = 0;
-    for (const View& view : views) loop.sources[operands++] = view.source;
-    for (int dim = 0; dim < shape.size(); ++dim) {
-      Axis axis{shape[dim], {}};
-      for (int i = 0; i < operands; ++i) axis.strides[i] = views.begin()[i].tensor.strides[dim];
-      loop.planes.append(axis);
-    }
-    empty_ = loop.planes.count() == 0;
-    if (empty_) return;
-    const int outputs = work_.backward ? 2 : 1;
-    split_elementwise(loop, call.inputs[0].dtype, operands - outputs, outputs,
-                      threads_for(loop.planes.count(), kValuesPerThread, call.threads),
-                      call.cache_bytes);
-    loop.scratch = reserve_scratch({loop.tiling.threads, loop.tiling.thread_bytes});
-  }
-
- private:
-  void execute(const Launch& launch) const override {
-    if (!empty_) dispatch(work_, launch);
-  }
-
-  SwigluWork work_;
-  bool empty_;
-};
-
-std::unique_ptr<Plan> plan_views(const Call& call, Direction direction, const Dims& shape,
-                                 std::initializer_list<View> views) {
-  return std::make_unique<SwigluPlan>(call, direction, shape, views);
+std::unique_ptr<Plan> plan_silu(const Call& call, Direction direction, const Dims& shape,
+                                std::initializer_list<View> views) {
+  using Parameters = gated::SiluParameters;
+  return std::make_unique<gated::GatedPlan<Parameters>>(call, Parameters{}, direction, shape,
+                                                        views);
 }
 
 std::unique_ptr<Plan> plan_swiglu(const Call& call) {
   const int axis = split_axis(call.inputs[0], call);
-  return plan_views(
+  return plan_silu(
       call, Direction::kForward, call.outputs[0].shape,
       {whole(call.inputs, 0), second_half(call.inputs, 0, axis), whole(call.outputs, 0)});
 }
 
 std::unique_ptr<Plan> plan_swiglu_grad(const Call& call) {
   const int axis = split_axis(call.inputs[1], call);
-  return plan_views(
-      call, Direction::kBackward, call.inputs[0].shape,
-      {whole(call.inputs, 0), whole(call.inputs, 1), second_half(call.inputs, 1, axis),
-       whole(call.outputs, 0), second_half(call.outputs, 0, axis)});
+  return plan_silu(call, Direction::kBackward, call.inputs[0].shape,
+                   {whole(call.inputs, 0), whole(call.inputs, 1), second_half(call.inputs, 1, axis),
+                    whole(call.outputs, 0), second_half(call.outputs, 0, axis)});
 }
 
 std::unique_ptr<Plan> plan_silu_mul(const Call& call) {
-  return plan_views(call, Direction::kForward, call.inputs[0].shape,
-                    {whole(call.inputs, 0), whole(call.inputs, 1), whole(call.outputs, 0)});
+  return plan_silu(call, Direction::kForward, call.inputs[0].shape,
+                   {whole(call.inputs, 0), whole(call.inputs, 1), whole(call.outputs, 0)});
 }
 
 std::unique_ptr<Plan> plan_silu_mul_grad(const Call& call) {
-  return plan_views(call, Direction::kBackward, call.inputs[0].shape,
-                    {whole(call.inputs, 0), whole(call.inputs, 1), whole(call.inputs, 2),
-                     whole(call.outputs, 0), whole(call.outputs, 1)});
+  return plan_silu(call, Direction::kBackward, call.inputs[0].shape,
+                   {whole(call.inputs, 0), whole(call.inputs, 1), whole(call.inputs, 2),
+                    whole(call.outputs, 0), whole(call.outputs, 1)});
 }
 
 constexpr Parameter kPacked[] = {{"x"}};
@@ -133,14 +87,16 @@ constexpr Parameter kProduct[] = {{.name = "out", .shaped_like = 0}};
 constexpr Parameter kHalfGradients[] = {{.name = "gate_grad", .shaped_like = 1},
                                         {.name = "up_grad", .shaped_like = 2}};
 constexpr const AttributeKey* kSplit[] = {&kSplitDim};
+constexpr char kPaths[] = GRADKIT_ELEMENTWISE_PATHS;
+constexpr char kPackedGradientPaths[] = GRADKIT_ELEMENTWISE_PATHS " streamed_together";
 
 }  // namespace
 
-const Operator kSwiglu{"swiglu", kPacked, kHalved, kSplit, check_swiglu, plan_swiglu};
-const Operator kSwigluGrad{"swiglu_grad", kGradAndPacked,    kPackedGradient,
-                           kSplit,        check_swiglu_grad, plan_swiglu_grad};
-const Operator kSiluMul{"silu_mul", kHalves, kProduct, {}, check_silu_mul, plan_silu_mul};
-const Operator kSiluMulGrad{"silu_mul_grad",     kGradAndHalves,    kHalfGradients, {},
-                            check_silu_mul_grad, plan_silu_mul_grad};
+const Operator kSwiglu{"swiglu", kPacked, kHalved, kSplit, check_swiglu, plan_swiglu, kPaths};
+const Operator kSwigluGrad{"swiglu_grad",     kGradAndPacked,   kPackedGradient,     kSplit,
+                           check_swiglu_grad, plan_swiglu_grad, kPackedGradientPaths};
+const Operator kSiluMul{"silu_mul", kHalves, kProduct, {}, check_silu_mul, plan_silu_mul, kPaths};
+const Operator kSiluMulGrad{"silu_mul_grad",     kGradAndHalves,     kHalfGradients, {},
+                            check_silu_mul_grad, plan_silu_mul_grad, kPaths};
 
 }  // namespace gradkit

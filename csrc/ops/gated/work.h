@@ -1,14 +1,23 @@
+// What a gate's plan hands to its kernel.
 #pragma once
 
 #include "core/elementwise.h"
 
-namespace gradkit {
+namespace gradkit::gated {
 
-// The forward's operands are (gate, up, out). The backward's are (y_grad, gate, up, gate_grad,
-// up_grad).
-struct SwigluWork {
-  bool backward;
+// What a plan reads from a call for each gate. gates.h adds the formulas.
+struct SiluParameters {};
+
+enum class Direction {
+  kForward,   // the operands are (gate, up, out)
+  kBackward,  // they are (y_grad, gate, up, gate_grad, up_grad)
+};
+
+template <class Parameters>
+struct Work {
+  Parameters parameters;
+  Direction direction;
   ElementwiseLoop loop;
 };
 
-}  // namespace gradkit
+}  // namespace gradkit::gated

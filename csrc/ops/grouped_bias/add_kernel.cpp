@@ -1,5 +1,6 @@
 // The forward is an elementwise sum of x and a block that holds each row's bias.
 #include "ops/grouped_bias/groups.h"
+#include "simd/copy_rows.h"
 #include "simd/elementwise.h"
 
 namespace gradkit::GRADKIT_ISA {
@@ -9,7 +10,7 @@ struct Add {
   static constexpr int kInputs = 2, kOutputs = 1;
 
   template <class V>
-  GRADKIT_INLINE static void apply(const V (&in)[kInputs], V (&out)[kOutputs]) {
+  GRADKIT_INLINE void apply(const V (&in)[kInputs], V (&out)[kOutputs]) const {
     out[0] = in[0] + in[1];
   }
 };
@@ -88,19 +89,18 @@ std::byte* element(const std::byte* tensor, const Tiling& tiling, int operand, i
          (row * tiling.rows.strides[operand] + column * tiling.columns.strides[operand]);
 }
 
-template <class S>
-void add_biases(const GroupedAddWork& work, const Launch& launch, Streaming streaming,
-                const TaskArea& area, const Worker& worker) {
+void add_biases(const RowMapper& add, const GroupedAddWork& work, const Launch& launch,
+                Streaming streaming, const TaskArea& area, const Worker& worker) {
   const Tiling& tiling = work.loop.tiling;
-  BlockMapper<Add, S> mapper(
-      tiling, streaming, launch.scratch + work.loop.scratch + worker.index() * tiling.thread_bytes);
-  BiasBlocks biases(work, launch, area.first_row,
+  BlockMapper mapper(add, tiling, streaming,
+                     launch.scratch + work.loop.scratch + worker.index() * tiling.thread_bytes);
+  BiasBlocks biases(work, launch, area.rows.first,
                     launch.scratch + work.bias_tiles + worker.index() * tiling.tile_bytes);
-  for (int64_t row = area.first_row; row < area.end_row; row += tiling.block_rows) {
-    const int64_t rows = lesser(tiling.block_rows, area.end_row - row);
-    for (int64_t column = area.first_column; column < area.end_column;) {
+  for (int64_t row = area.rows.first; row < area.rows.end(); row += tiling.block_rows) {
+    const int64_t rows = lesser(tiling.block_rows, area.rows.end() - row);
+    for (int64_t column = area.columns.first; column < area.columns.end();) {
       std::byte* const out = element(launch.outputs[0], tiling, kAddOut, row, column);
-      const int64_t columns = lesser(mapper.block_columns(out), area.end_column - column);
+      const int64_t columns = lesser(mapper.block_columns(out), area.columns.end() - column);
       const BiasBlocks::Rows bias = biases.fetch(row, rows, column, columns);
       Places places{{element(launch.inputs[0], tiling, kAddX, row, column),
                      const_cast<std::byte*>(bias.data), out},
@@ -116,7 +116,7 @@ void add_biases(const GroupedAddWork& work, const Launch& launch, Streaming stre
 // Copies bytes, because a conversion would change a NaN's bits.
 void copy_padding(const Tiling& tiling, const Launch& launch, const TaskArea& area) {
   if (launch.inputs[0] == launch.outputs[0]) return;
-  const int64_t item = item_size(tiling.dtype), columns = area.end_column - area.first_column;
+  const int64_t item = item_size(tiling.dtype), columns = area.columns.count;
   const auto copy_down = [&](int64_t row, int64_t rows, int64_t column, int64_t bytes) {
     copy_byte_rows(element(launch.outputs[0], tiling, kAddOut, row, column),
                    tiling.rows.strides[kAddOut],
@@ -124,29 +124,25 @@ void copy_padding(const Tiling& tiling, const Launch& launch, const TaskArea& ar
                    tiling.rows.strides[kAddX], rows, bytes);
   };
   if (tiling.columns.strides[kAddX] == item && tiling.columns.strides[kAddOut] == item) {
-    return copy_down(area.first_row, area.end_row - area.first_row, area.first_column,
-                     columns * item);
+    return copy_down(area.rows.first, area.rows.count, area.columns.first, columns * item);
   }
   // Few enough that their lines stay in the cache from one column to the next.
   constexpr int64_t kBandRows = 32;
-  for (int64_t row = area.first_row; row < area.end_row; row += kBandRows) {
-    for (int64_t column = area.first_column; column < area.end_column; ++column) {
-      copy_down(row, lesser(kBandRows, area.end_row - row), column, item);
+  for (int64_t row = area.rows.first; row < area.rows.end(); row += kBandRows) {
+    for (int64_t column = area.columns.first; column < area.columns.end(); ++column) {
+      copy_down(row, lesser(kBandRows, area.rows.end() - row), column, item);
     }
   }
 }
 
-void run_task(const GroupedAddWork& work, const Launch& launch, Streaming streaming, int64_t task,
-              const Worker& worker) {
+void run_task(const RowMapper& add, const GroupedAddWork& work, const Launch& launch,
+              Streaming streaming, int64_t task, const Worker& worker) {
   TaskArea grouped = task_area(work.loop.tiling, task), padding = grouped;
   const int64_t last_end = Groups(work.grouping, launch).last_end();
-  grouped.end_row = lesser(grouped.end_row, last_end);
-  padding.first_row = greater(padding.first_row, last_end);
-  if (grouped.first_row < grouped.end_row) {
-    with_storage(work.grouping.dtype,
-                 [&]<class S>(S) { add_biases<S>(work, launch, streaming, grouped, worker); });
-  }
-  if (padding.first_row < padding.end_row) copy_padding(work.loop.tiling, launch, padding);
+  grouped.rows = grouped.rows.within({0, last_end});
+  padding.rows = padding.rows.within(Range::between(last_end, work.grouping.rows));
+  if (!grouped.rows.empty()) add_biases(add, work, launch, streaming, grouped, worker);
+  if (!padding.rows.empty()) copy_padding(work.loop.tiling, launch, padding);
 }
 
 }  // namespace
@@ -156,9 +152,12 @@ template <>
 void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const GroupedAddWork& work,
                                                      const Launch& launch) {
   using namespace GRADKIT_ISA;
-  if (work.broadcast) return map_elements<Add>(work.loop, launch);
+  const Add formula;
+  const RowMapper add(formula, work.grouping.dtype);
+  if (work.broadcast) return map_elements(add, work.loop, launch);
   const Streaming streaming = streaming_for(work.loop.tiling, launch);
-  parallel_for(
-      work.loop.tiling.threads, tasks_per_plane(work.loop.tiling), launch.interrupt,
-      [&](int64_t task, const Worker& worker) { run_task(work, launch, streaming, task, worker); });
+  parallel_for(work.loop.tiling.threads, tasks_per_plane(work.loop.tiling), launch.interrupt,
+               [&](int64_t task, const Worker& worker) {
+                 run_task(add, work, launch, streaming, task, worker);
+               });
 }

@@ -6,7 +6,7 @@
 // simd/pairwise.h says, and then its left-over row if it has one. Last, the second half of the
 // sub-sums is added to the first until one remains.
 #include "ops/grouped_bias/column_sums.h"
-#include "ops/grouped_bias/row_sources.h"
+#include "ops/grouped_bias/row_source.h"
 #include "simd/pairwise.h"
 
 namespace gradkit::GRADKIT_ISA {
@@ -18,8 +18,8 @@ constexpr int64_t kValuesBetweenPolls = int64_t{1} << 22;
 // Past any short group of narrow rows.
 constexpr int64_t kShortGroupPrefetchBytes = 4096;
 
-// One task. S is the storage type, and Source one of row_sources.h.
-template <class S, class Source>
+// One task. S is the storage type.
+template <class S>
 class PanelSummer {
   using T = Compute<S>;
   using V = Vec<T>;
@@ -128,8 +128,7 @@ class PanelSummer {
     const int64_t stride = interleave * source_.stride(), columns = interleave * columns_;
     const int64_t pitch = pitch_;
     V* const stack = sums_ + kSumStreams * pitch;
-    const Reading reading =
-        terms > kSumStreams / 2 * kRunLength ? work_.reading : work_.few_runs_reading;
+    const Reading reading = terms > kFewRunsTerms ? work_.reading : work_.few_runs_reading;
     for (int64_t index = 0;; ++index) {
       const int64_t done = index * kRunLength, count = lesser(kRunLength, terms - done);
       const DenseRows run{source_.fetch(group, start + done * interleave, count * interleave),
@@ -187,7 +186,7 @@ class PanelSummer {
   const Worker& worker_;
   const Groups groups_;
   const int64_t columns_;
-  Source source_;
+  RowSource source_;
   std::byte* const out_;
   // The vectors from one set of sub-sums to the next.
   const int64_t pitch_;
@@ -197,12 +196,12 @@ class PanelSummer {
   int64_t values_to_poll_ = kValuesBetweenPolls;
 };
 
-template <class S, class Source>
+template <class S>
 void sum_groups(const GroupedSumWork& work, const Launch& launch) {
   const Groups groups(work.grouping, launch);
   const int64_t panels = ceil_div(work.grouping.width, work.panel_columns);
   const int64_t tasks = panels * ceil_div(groups.last_end() + groups.count(), work.chunk_rows);
-  using Summer = PanelSummer<S, Source>;
+  using Summer = PanelSummer<S>;
   parallel_for(work.threads, tasks, launch.interrupt, [&](int64_t task, const Worker& worker) {
     Summer(work, launch, task % panels, worker).sum_window(task / panels);
   });
@@ -220,8 +219,5 @@ template <>
 void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const GroupedSumWork& work,
                                                      const Launch& launch) {
   using namespace GRADKIT_ISA;
-  with_storage(work.grouping.dtype, [&]<class S>(S) {
-    if (work.tile_rows > 0) return sum_groups<S, PackedRows>(work, launch);
-    sum_groups<S, RowsInPlace>(work, launch);
-  });
+  with_storage(work.grouping.dtype, [&]<class S>(S) { sum_groups<S>(work, launch); });
 }

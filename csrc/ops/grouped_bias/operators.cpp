@@ -43,9 +43,10 @@ constexpr const AttributeKey* kGrouping[] = {&kCounts, &kPadded};
 
 }  // namespace
 
-const Operator kGroupedBiasAdd{"grouped_bias_add", kAddInputs, kAddOutputs,
-                               kGrouping,          check_add,  plan_grouped_add};
+const Operator kGroupedBiasAdd{"grouped_bias_add", kAddInputs,       kAddOutputs,     kGrouping,
+                               check_add,          plan_grouped_add, kGroupedAddPaths};
 const Operator kGroupedBiasAddGrad{
-    "grouped_bias_add_grad", kSumInputs, kSumOutputs, kGrouping, check_sum, plan_grouped_sum};
+    "grouped_bias_add_grad", kSumInputs,      kSumOutputs, kGrouping, check_sum,
+    plan_grouped_sum,        kGroupedSumPaths};
 
 }  // namespace gradkit

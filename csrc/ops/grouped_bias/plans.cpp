@@ -10,7 +10,7 @@
 namespace gradkit {
 namespace {
 
-// Narrow rows are summed side by side until they make this many values: four of the widest
+// Narrow rows are summed side by side until they make this many values: four of the largest
 // vectors. It is part of the order of summation, so changing it changes results.
 constexpr int64_t kInterleavedValues = 64;
 // A thread must save more than the few microseconds that it takes to start.
@@ -103,6 +103,11 @@ class AddPlan final : public GroupedPlan<GroupedAddWork> {
     }
     loop.scratch = reserve_scratch({loop.tiling.threads, loop.tiling.thread_bytes});
   }
+
+  std::string describe() const override {
+    if (empty_) return "";
+    return (work_.broadcast ? "broadcast_bias " : "bias_blocks ") + paths_of(work_.loop.tiling);
+  }
 };
 
 class SumPlan final : public GroupedPlan<GroupedSumWork> {
@@ -114,13 +119,35 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     work_.interleave = longest_group() > kRunLength
                            ? power_of_two_from(ceil_div(kInterleavedValues, work_.grouping.width))
                            : 1;
-    if (groups_make_better_columns()) exchange_groups_and_columns();
+    exchanged_ = groups_make_better_columns();
+    if (exchanged_) exchange_groups_and_columns();
     const Grouping& grouping = work_.grouping;
-    work_.threads =
-        threads_for(1.0 * positions() * grouping.width * item(), kBytesPerThread, call.threads);
-    readable_in_place() ? choose_panels(call.streams) : choose_tiles();
+    // More than the cache holds is always worth a thread.
+    const double grain = std::min<double>(kBytesPerThread, call.cache_bytes);
+    work_.threads = threads_for(1.0 * positions() * grouping.width * item(), grain, call.threads);
+    work_.packed = !readable_in_place();
+    work_.packed ? choose_tiles() : choose_panels(call.streams);
     choose_chunks();
     reserve_sums();
+  }
+
+  std::string describe() const override {
+    if (empty_) return "";
+    const Grouping& grouping = work_.grouping;
+    const bool may_be_short = grouping.indexed || grouping.group_rows <= work_.short_rows;
+    const bool dense_out = work_.out.column == item() || work_.panel_columns == 1;
+    const bool may_be_long = !dense_out || longest_group() > work_.short_rows;
+    const int64_t most_terms = std::min(longest_group(), work_.chunk_rows) / work_.interleave;
+    const Reading reading = most_terms > kFewRunsTerms ? work_.reading : work_.few_runs_reading;
+    return names_of_taken({{"short_groups", may_be_short && dense_out},
+                           {"row_by_row", may_be_long && reading == Reading::kRowByRow},
+                           {"rows_abreast", may_be_long && reading == Reading::kRowsAbreast},
+                           {"runs_in_turn", may_be_long && reading == Reading::kRunsInTurn},
+                           {"whole_runs", may_be_long && reading == Reading::kWholeRuns},
+                           {"packed_rows", work_.packed},
+                           {"interleaved", work_.interleave > 1},
+                           {"groups_as_columns", exchanged_},
+                           {"chunks", work_.chunk_slots > 0}});
   }
 
  private:
@@ -226,6 +253,8 @@ class SumPlan final : public GroupedPlan<GroupedSumWork> {
     work_.stack_bytes = (kSumStreams + pairwise_depth(runs)) * work_.sums_bytes;
     work_.stacks = reserve_scratch({work_.threads, work_.stack_bytes});
   }
+
+  bool exchanged_ = false;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/elementwise.h"
+#include "core/summation.h"
 
 namespace gradkit {
 
@@ -47,6 +48,8 @@ struct GroupedAddWork {
 
 // Where memory gives distant streams more than one, it gives eight no more than four.
 inline constexpr int kSumStreams = 4;
+// A sum of no more terms has too few runs to make the streams.
+inline constexpr int64_t kFewRunsTerms = kSumStreams / 2 * kRunLength;
 
 // The order in which a long group is read. It has no bearing on the order of summation.
 enum class Reading {
@@ -68,12 +71,13 @@ struct GroupedSumWork {
   // A group with more rows is summed in chunks of this many, a subtree of the sum.
   int64_t chunk_rows;
   int64_t panel_columns;
-  // Rows in the tile that strided input is packed into. Zero where it is read in place.
+  // Whether the input is packed into a tile, rather than read in place, and the rows in that tile.
+  bool packed;
   int64_t tile_rows;
   // The bytes from row to row in that tile, unless rows are interleaved.
   int64_t tile_pitch;
   Reading reading;
-  // For a sum with too few runs to make the streams.
+  // For a sum of at most kFewRunsTerms.
   Reading few_runs_reading;
   int64_t prefetch_bytes;
   // A group of at most this many rows, never more than a run, is summed in registers.

@@ -3,7 +3,7 @@
 // axis suits grad_out's layout, and nothing outside the box is read.
 #pragma once
 
-#include "ops/windows/lookahead.h"
+#include "ops/windows/tile.h"
 #include "simd/shuffle.h"
 
 namespace gradkit::GRADKIT_ISA::windows {
@@ -17,12 +17,11 @@ struct BoxAxis {
 
 template <class S>
 void add_rows(const std::byte* source, Compute<S>* sums, const BoxAxis& rows, const BoxAxis& lanes,
-              Lookahead& lookahead) {
+              PrefetchQueue& ahead) {
   using T = Compute<S>;
   constexpr int kWidth = kLanes<T>;
   constexpr int64_t kItem = kItemBytes<S>;
-  // Few enough terms that the fetches between them keep coming.
-  constexpr int64_t kBurst = 8 * kWidth;
+  constexpr int64_t kBurst = kBurstVectors * kWidth;
   const int64_t count = lanes.count, whole = count & -kWidth;
   const int64_t row_count = rows.count, row_stride = rows.stride, pitch = rows.pitch;
   if (whole == 0) {
@@ -31,7 +30,7 @@ void add_rows(const std::byte* source, Compute<S>* sums, const BoxAxis& rows, co
       for (int64_t row = 0; row < row_count; ++row) {
         sums[row * pitch + i] += load_one<S>(from + row * row_stride);
       }
-      lookahead.after_adding(row_count);
+      ahead.step(row_count);
     }
     return;
   }
@@ -46,7 +45,7 @@ void add_rows(const std::byte* source, Compute<S>* sums, const BoxAxis& rows, co
         for (const int64_t end = i + burst; i < end; i += kWidth) {
           add(to + i, load_strided<S>(from + i * stride, stride));
         }
-        lookahead.after_adding(burst);
+        ahead.step(burst);
       }
     }
     if (whole == count) return;
@@ -66,34 +65,35 @@ void add_rows(const std::byte* source, Compute<S>* sums, const BoxAxis& rows, co
 }
 
 template <class S>
-void sum_any_strides(const Work& work, const Tile& tile, const Terms& terms, Lookahead& lookahead) {
+void sum_any_strides(const Work& work, const Tile& tile, const Terms& terms, PrefetchQueue& ahead) {
   __builtin_memset(tile.sums, 0, static_cast<size_t>(work.tile_bytes));
   if (terms.elements.empty()) return;
   const TileAxis &hop = work.axes[kHop], &phase = work.axes[kPhase];
   const Range tile_hops = tile.ranges[kHop], tile_phases = tile.ranges[kPhase];
   const Range lags =
-      Range{terms.elements.begin / work.step, ceil_div(terms.elements.end, work.step)}.within(
-          {tile_hops.begin - terms.windows.end + 1, tile_hops.end - terms.windows.begin});
+      Range::between(terms.elements.first / work.step, ceil_div(terms.elements.end(), work.step))
+          .within(Range::between(tile_hops.first - terms.windows.end() + 1,
+                                 tile_hops.end() - terms.windows.first));
   // The greatest lag is the earliest window.
-  for (int64_t lag = lags.end - 1; lag >= lags.begin; --lag) {
+  for (int64_t lag = lags.end() - 1; lag >= lags.first; --lag) {
     const Range hops = tile_hops.within(terms.windows.shifted(lag));
     const Range phases = tile_phases.within(terms.elements.shifted(-lag * work.step));
     if (phases.empty()) continue;
-    const std::byte* source = tile.grad_out + tile.grad + (hops.begin - lag) * hop.strides[kGrad] +
-                              (lag * work.step + phases.begin) * phase.strides[kGrad];
+    const std::byte* source = tile.grad_out + tile.grad + (hops.first - lag) * hop.strides[kGrad] +
+                              (lag * work.step + phases.first) * phase.strides[kGrad];
     auto* sums = reinterpret_cast<Compute<S>*>(tile.sums) +
-                 (hops.begin - tile_hops.begin) * hop.pitch +
-                 (phases.begin - tile_phases.begin) * phase.pitch;
+                 (hops.first - tile_hops.first) * hop.pitch +
+                 (phases.first - tile_phases.first) * phase.pitch;
     BoxAxis box[kTileRank];
     for (int i = 0; i < kTileRank; ++i) {
       const int axis = work.order[i];
       const Range range = axis == kHop ? hops : axis == kPhase ? phases : tile.ranges[axis];
-      box[i] = {range.count(), work.axes[axis].strides[kGrad], work.axes[axis].pitch};
+      box[i] = {range.count, work.axes[axis].strides[kGrad], work.axes[axis].pitch};
     }
     for (int64_t a = 0; a < box[0].count; ++a) {
       for (int64_t b = 0; b < box[1].count; ++b) {
         add_rows<S>(source + a * box[0].stride + b * box[1].stride,
-                    sums + a * box[0].pitch + b * box[1].pitch, box[2], box[3], lookahead);
+                    sums + a * box[0].pitch + b * box[1].pitch, box[2], box[3], ahead);
       }
     }
   }

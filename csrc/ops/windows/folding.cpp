@@ -54,7 +54,7 @@ void lengthen_windows(Work& work) {
   }
 }
 
-void describe(Work& work, const Call& call, int axis, int64_t size, int64_t step) {
+void read_call(Work& work, const Call& call, int axis, int64_t size, int64_t step) {
   const TensorMeta &grad = call.inputs[0], &out = call.outputs[0];
   work.dtype = out.dtype;
   work.length = work.windows = 1;
@@ -93,7 +93,7 @@ void choose_batch_axes(Work& work) {
 }  // namespace
 
 void fold_call(Work& work, const Call& call, int axis, int64_t size, int64_t step) {
-  describe(work, call, axis, size, step);
+  read_call(work, call, axis, size, step);
   lengthen_windows(work);
   work.terms = std::min(work.windows, ceil_div(work.size, work.step));
   if (work.size == 1) work.axes[kPhase].strides[kGrad] = item_size(work.dtype);

@@ -1,5 +1,6 @@
 #include "ops/windows/operators.h"
 
+#include "ops/windows/paths.h"
 #include "ops/windows/plan.h"
 
 namespace gradkit {
@@ -59,7 +60,7 @@ constexpr const AttributeKey* kSizesAndWindow[] = {&kInputSizes, &kWindowDim, &k
 }  // namespace
 
 const Operator kUnfold{"unfold", kUnfoldInputs, kOut, kWindow, check_unfold, nullptr};
-const Operator kUnfoldGrad{"unfold_grad",   kGradInputs,       kOut,
-                           kSizesAndWindow, check_unfold_grad, plan_unfold_grad};
+const Operator kUnfoldGrad{"unfold_grad",     kGradInputs,      kOut,           kSizesAndWindow,
+                           check_unfold_grad, plan_unfold_grad, windows::kPaths};
 
 }  // namespace gradkit

@@ -1,34 +1,32 @@
 // Writes a finished tile of sums to `out`, in as few and as large blocks as the layouts allow.
 #pragma once
 
-#include "ops/windows/streaming.h"
+#include "ops/windows/tile.h"
+#include "simd/line_writer.h"
 #include "simd/pack.h"
 
 namespace gradkit::GRADKIT_ISA::windows {
 
 class TileWriter {
  public:
-  TileWriter(const Work& work, const Tile& tile, Lookahead& lookahead)
-      : work_(work), tile_(tile), lookahead_(lookahead) {}
+  TileWriter(const Work& work, const Tile& tile, PrefetchQueue& ahead)
+      : work_(work), tile_(tile), ahead_(ahead) {}
 
   void write() const {
     const TileAxis &hop = work_.axes[kHop], &phase = work_.axes[kPhase];
     const Range hops = tile_.ranges[kHop], phases = tile_.ranges[kPhase];
     std::byte* out =
-        tile_.out + hops.begin * hop.strides[kOut] + phases.begin * phase.strides[kOut];
+        tile_.out + hops.first * hop.strides[kOut] + phases.first * phase.strides[kOut];
     // A row may end partway through its last hop.
-    const Range last_phases = phases.within({0, work_.length - (hops.end - 1) * work_.step});
-    const int64_t whole_hops = hops.count() - (last_phases.end < phases.end);
-    if (whole_hops > 0) write_box(whole_hops, phases.count(), tile_.sums, out);
-    if (whole_hops == hops.count() || last_phases.empty()) return;
-    write_box(1, last_phases.count(), tile_.sums + whole_hops * hop.pitch * value_bytes_,
+    const Range last_phases = phases.within({0, work_.length - (hops.end() - 1) * work_.step});
+    const int64_t whole_hops = hops.count - (last_phases.end() < phases.end());
+    if (whole_hops > 0) write_box(whole_hops, phases.count, tile_.sums, out);
+    if (whole_hops == hops.count || last_phases.empty()) return;
+    write_box(1, last_phases.count, tile_.sums + whole_hops * hop.pitch * value_bytes_,
               out + whole_hops * hop.strides[kOut]);
   }
 
  private:
-  // In a shorter row, too many of the cache lines are partly written to gain by streaming.
-  static constexpr int64_t kStreamedRowBytes = 256;
-
   // Values apart in the tile, and bytes apart in `out`.
   struct Side {
     int64_t count = 1;
@@ -44,7 +42,7 @@ class TileWriter {
       const TileAxis& axis = work_.axes[index];
       const int64_t count = index == kHop     ? hops
                             : index == kPhase ? phases
-                                              : tile_.ranges[index].count();
+                                              : tile_.ranges[index].count;
       if (count == 1) continue;
       Side& last = sides[rank - 1];
       if (last.count == 1 && axis.pitch == 1) last.stride = axis.strides[kOut];
@@ -74,8 +72,8 @@ class TileWriter {
     const Side &along = transposed ? rows : columns, &across = transposed ? columns : rows;
     const bool one_row = transposed && across.stride == along.count * item_;
     const int64_t length = one_row ? across.count * along.count : along.count;
-    if (!work_.streams || along.stride != item_ || length * item_ < kStreamedRowBytes) {
-      lookahead_.after_writing(rows.count * columns.count);
+    if (!work_.streaming || along.stride != item_ || length * item_ < kLeastStreamedRowBytes) {
+      ahead_.step(rows.count * columns.count * kWriteEffort);
       return unpack(sums, rows.pitch,
                     {work_.dtype, rows.count, columns.count, rows.stride, columns.stride}, out);
     }
@@ -88,17 +86,20 @@ class TileWriter {
       sums = spare;
     }
     const int64_t pitch = transposed ? rows.count : rows.pitch;
+    const auto fetch_ahead = [&ahead = ahead_](int64_t values) {
+      ahead.step(values * kWriteEffort);
+    };
     with_storage(work_.dtype, [&]<class S>(S) {
       for (int64_t row = 0; row < (one_row ? 1 : across.count); ++row) {
-        stream_row<S>(reinterpret_cast<const Compute<S>*>(sums) + row * pitch,
-                      out + row * across.stride, length, lookahead_);
+        stream_row<S, kBurstBytes>(reinterpret_cast<const Compute<S>*>(sums) + row * pitch,
+                                   out + row * across.stride, length, fetch_ahead);
       }
     });
   }
 
   const Work& work_;
   const Tile& tile_;
-  Lookahead& lookahead_;
+  PrefetchQueue& ahead_;
   const int64_t item_ = item_size(work_.dtype);
   const int64_t value_bytes_ = item_size(compute_dtype(work_.dtype));
 };

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "ops/windows/contiguous_windows.h"
-#include "ops/windows/lookahead.h"
 #include "ops/windows/tiny_windows.h"
 #include "simd/cover.h"
 #include "simd/shuffle.h"
@@ -17,12 +16,12 @@ namespace gradkit::GRADKIT_ISA::windows {
 template <class S>
 class ShortWindows {
  public:
-  ShortWindows(const Work& work, const Tile& tile, const Terms& terms, Lookahead& lookahead)
-      : work_(work), tile_(tile), windows_(work, tile, terms), lookahead_(lookahead) {}
+  ShortWindows(const Work& work, const Tile& tile, const Terms& terms, PrefetchQueue& ahead)
+      : work_(work), tile_(tile), windows_(work, tile, terms), ahead_(ahead) {}
 
   void sum() const {
     const bool by_inner =
-        woven() || tile_.ranges[kInner].count() >= kGroup || tile_.ranges[kOuter].count() == 1;
+        woven() || tile_.ranges[kInner].count >= kGroup || tile_.ranges[kOuter].count == 1;
     const Lines rows = lines_along(by_inner ? kInner : kOuter);
     const Lines others = lines_along(by_inner ? kOuter : kInner);
     for (int64_t i = 0; i < others.count; ++i) {
@@ -35,16 +34,6 @@ class ShortWindows {
   using T = Compute<S>;
   static constexpr int kWidth = kLanes<T>;
   static constexpr int64_t kItem = kItemBytes<S>;
-  // Lines summed together share their masks, and hide the latency of each other's additions.
-  static constexpr int kGroup = 4;
-  // Woven lines have few terms, so it takes more of them to pay for the loop.
-  static constexpr int kWovenGroup = 8;
-  // A long sum pauses to fetch after this many windows. More lines at once would hold up its loads.
-  static constexpr int64_t kBurstWindows = 4;
-  // In a shorter sum the pauses would cost more than they save.
-  static constexpr int64_t kMostWindowsAtOnce = 16;
-  // The values in 16 bytes, which is the widest transpose that is cheap.
-  static constexpr int kSquare = 16 / sizeof(T);
 
   // Vectors of outputs whose terms lie alike: so many bytes apart in grad_out, and values apart in
   // the tile.
@@ -61,10 +50,10 @@ class ShortWindows {
   };
 
   // Whether the tile holds the inner rows side by side, as `out` does, and not one after another.
-  bool woven() const { return position_pitch_ != 1; }
+  bool woven() const { return work_.path == Path::kWovenWindows; }
 
   Lines lines_along(int axis) const {
-    return {tile_.ranges[axis].count(), work_.axes[axis].strides[kGrad], work_.axes[axis].pitch};
+    return {tile_.ranges[axis].count, work_.axes[axis].strides[kGrad], work_.axes[axis].pitch};
   }
 
   // A number of positions that is whole steps and, to within an eighth, whole vectors.
@@ -78,28 +67,25 @@ class ShortWindows {
   void sum_rows(int64_t offset, T* sums, const Lines& rows) const {
     const Range all = windows_.positions;
     const int64_t step = windows_.step;
-    const Range steady = all.within({windows_.size - step, windows_.count * step});
-    if (!woven() && are_tiny() && steady.count() >= 2 * kWidth) {
+    const Range steady = all.within(Range::between(windows_.size - step, windows_.count * step));
+    if (are_tiny() && steady.count >= kLeastTinyVectors * kWidth) {
       const auto sum_tiny = tiny_windows_of_size<S>(windows_.size);
       return sum_around(offset, sums, steady, rows, [&](int64_t row_offset, T* row_sums) {
-        sum_tiny(tile_.grad_out + (row_offset + steady.begin * windows_.stride), steady.count(),
-                 row_sums + (steady.begin - all.begin), lookahead_);
+        sum_tiny(tile_.grad_out + (row_offset + steady.first * windows_.stride), steady.count,
+                 row_sums + (steady.first - all.first), ahead_);
       });
     }
-    if (woven() || steady.count() <= rows.count * kWidth) return sweep(offset, sums, all, rows);
+    if (woven() || steady.count <= rows.count * kWidth) return sweep(offset, sums, all, rows);
     const int64_t pitch = period();
-    const Lines periods{steady.count() / pitch, pitch / step * windows_.stride, pitch};
+    const Lines periods{steady.count / pitch, pitch / step * windows_.stride, pitch};
     if (periods.count <= rows.count) return sweep(offset, sums, all, rows);
-    const Range middle{steady.begin, steady.begin + periods.count * pitch};
+    const Range middle{steady.first, periods.count * pitch};
     sum_around(offset, sums, middle, rows, [&](int64_t row_offset, T* row_sums) {
-      sweep(row_offset, row_sums, {middle.begin, middle.begin + pitch}, periods);
+      sweep(row_offset, row_sums, {middle.first, pitch}, periods);
     });
   }
 
-  bool are_tiny() const {
-    return windows_.step == 1 && windows_.size > 1 && windows_.size <= kLargestTinyWindow<T> &&
-           windows_.stride == windows_.size * kItem;
-  }
+  bool are_tiny() const { return work_.sliding && windows_.size <= largest_tiny_window(kWidth); }
 
   // Sweeps the positions on each side of `middle`, which is left to sum_middle(offset, sums) for
   // each row.
@@ -107,24 +93,25 @@ class ShortWindows {
   void sum_around(int64_t offset, T* sums, Range middle, const Lines& rows,
                   const SumMiddle& sum_middle) const {
     const Range all = windows_.positions;
-    sweep(offset, sums, {all.begin, middle.begin}, rows);
+    sweep(offset, sums, Range::between(all.first, middle.first), rows);
     for (int64_t row = 0; row < rows.count; ++row)
       sum_middle(offset + row * rows.stride, sums + row * rows.pitch);
-    if (middle.end < all.end)
-      sweep(offset, sums, {lesser(middle.end, all.end - kWidth), all.end}, rows);
+    if (middle.end() < all.end())
+      sweep(offset, sums, Range::between(lesser(middle.end(), all.end() - kWidth), all.end()),
+            rows);
   }
 
   // The last vector steps back to end with `positions`. If they are fewer than a vector, it spills
   // into the sums that follow.
   void sweep(int64_t offset, T* sums, Range positions, const Lines& lines) const {
-    for (int64_t next = positions.begin; next < positions.end; next += kWidth) {
-      const int64_t position = greater(positions.begin, lesser(next, positions.end - kWidth));
+    for (int64_t next = positions.first; next < positions.end(); next += kWidth) {
+      const int64_t position = greater(positions.first, lesser(next, positions.end() - kWidth));
       const int64_t begun = ceil_div(greater<int64_t>(position + kWidth, 0), windows_.step);
       const int64_t end = lesser(begun, windows_.count);
       const int64_t first = lesser(windows_.first_at(position), end);
       const Reach reach{end - first, position - first * windows_.step};
       sum_lines(offset + first * windows_.stride + reach.element * kItem,
-                sums + (position - windows_.positions.begin) * position_pitch_, lines, reach);
+                sums + (position - windows_.positions.first) * position_pitch_, lines, reach);
     }
   }
 
@@ -151,10 +138,10 @@ class ShortWindows {
   [[gnu::noinline]] void sum_halves(int64_t offset, T* target, const Lines& lines,
                                     Reach reach) const {
     if (lines.count == 1) return sum_by_value(offset, target, reach);
-    const Range halves[] = {{0, lines.count / 2}, {lines.count / 2, lines.count}};
+    const Range halves[] = {{0, lines.count / 2}, Range::between(lines.count / 2, lines.count)};
     for (const Range& half : halves) {
-      sum_lines(offset + half.begin * lines.stride, target + half.begin * lines.pitch,
-                {half.count(), lines.stride, lines.pitch}, reach);
+      sum_lines(offset + half.first * lines.stride, target + half.first * lines.pitch,
+                {half.count, lines.stride, lines.pitch}, reach);
     }
   }
 
@@ -165,7 +152,7 @@ class ShortWindows {
     const int64_t stride = lines.stride, pitch = lines.pitch, position_pitch = position_pitch_;
     const std::byte* grad_out = tile_.grad_out;
     const ElementLanes<T> first_elements(reach.element);
-    Lookahead& lookahead = lookahead_;
+    PrefetchQueue& ahead = ahead_;
     const bool in_bursts = reach.windows > kMostWindowsAtOnce;
     const int64_t burst = in_bursts ? kBurstWindows : reach.windows;
     const int64_t terms =
@@ -176,7 +163,7 @@ class ShortWindows {
       int64_t at = offset + line * stride;
       int64_t left = reach.windows;
       do {
-        lookahead.after_adding(terms);
+        ahead.step(terms);
         for (const int64_t rest = greater<int64_t>(left - burst, 0); left > rest;
              --left, at += term_stride) {
           unroll<group>([&](auto i) GRADKIT_INLINE_LAMBDA {
@@ -194,7 +181,7 @@ class ShortWindows {
   // Lane j of sums[i] goes to target[j * pitch + i].
   template <int group>
   GRADKIT_INLINE static void store_woven(T* target, int64_t pitch, const Vec<T> (&sums)[group]) {
-    constexpr int kSide = lesser(group, kSquare);
+    constexpr int kSide = lesser(group, kSquareSide<T>);
     unroll<group / kSide>([&](auto part) GRADKIT_INLINE_LAMBDA {
       Vec<T> square[kSide];
       unroll<kSide>([&](auto i) GRADKIT_INLINE_LAMBDA { square[i] = sums[part * kSide + i]; });
@@ -222,7 +209,7 @@ class ShortWindows {
   const Work& work_;
   const Tile& tile_;
   const Windows windows_;
-  Lookahead& lookahead_;
+  PrefetchQueue& ahead_;
   const int64_t position_pitch_ = work_.axes[kPhase].pitch;
 };
 

@@ -2,21 +2,12 @@
 #pragma once
 
 #include "ops/windows/work.h"
+#include "simd/prefetch_queue.h"
 #include "simd/storage.h"
 
 namespace gradkit::GRADKIT_ISA::windows {
 
 using namespace gradkit::windows;
-
-struct Range {
-  int64_t begin;
-  int64_t end;
-
-  int64_t count() const { return end - begin; }
-  bool empty() const { return end <= begin; }
-  Range shifted(int64_t by) const { return {begin + by, end + by}; }
-  Range within(Range other) const { return {greater(begin, other.begin), lesser(end, other.end)}; }
-};
 
 // The part of grad_out that holds one run of terms, or less, for each output of a tile.
 struct Terms {
@@ -27,10 +18,6 @@ struct Terms {
 template <class S>
 GRADKIT_INLINE Compute<S> load_one(const std::byte* source) {
   return Storage<S>::widen(typename Storage<S>::Raw{read<typename Storage<S>::Item>(source)})[0];
-}
-
-GRADKIT_INLINE int64_t bytes_to_line(const std::byte* address) {
-  return static_cast<int64_t>(-reinterpret_cast<uintptr_t>(address) % kLineBytes);
 }
 
 // Numbers the lanes of a Vec<T>, to tell which of them hold elements of a window.
@@ -65,14 +52,13 @@ struct Tile {
   std::byte* sums;
 
   int64_t outputs() const {
-    return ranges[kInner].count() * ranges[kOuter].count() * ranges[kHop].count() *
-           ranges[kPhase].count();
+    return ranges[kInner].count * ranges[kOuter].count * ranges[kHop].count * ranges[kPhase].count;
   }
 
   // From the tile's first to its last, which may not have all of those between them.
   Range positions(const Work& work) const {
-    return {ranges[kHop].begin * work.step + ranges[kPhase].begin,
-            (ranges[kHop].end - 1) * work.step + ranges[kPhase].end};
+    return {ranges[kHop].first * work.step + ranges[kPhase].first,
+            (ranges[kHop].count - 1) * work.step + ranges[kPhase].count};
   }
 };
 

@@ -10,28 +10,6 @@
 namespace gradkit::windows {
 namespace {
 
-// Values in the widest vector, and in the commonest.
-constexpr int64_t kLineValues = kLineBytes / sizeof(float);
-constexpr int64_t kVectorValues = kLineValues / 2;
-// Adjacent values that are worth a trip to memory by themselves.
-constexpr int64_t kStretchValues = 128;
-
-// Reading and writing take turns, a tile at a time, and memory stays busiest with short turns. Half
-// of this is better still in one long row; short rows need it all, to share their masks.
-constexpr int64_t kSmallTileBytes = 8192;
-// A tile that is turned around between grad_out and `out` needs long stretches both ways.
-constexpr int64_t kLargeTileBytes = 32768;
-// A tile's short windows wait in the L2 cache, beside those of the next tile.
-constexpr int64_t kTermBytes = 65536;
-// Gathered terms share cache lines with those of other lags, so they should stay in the L1 cache.
-constexpr int64_t kGatheredBytes = 16384;
-// Without a tile to hold, only the balance between threads and Ctrl-C set a limit.
-constexpr int64_t kDirectTerms = 262144;
-// Each row of a woven tile is streamed by itself, and loses the cache lines at its two ends.
-constexpr int64_t kWovenRowBytes = 1024;
-// Windows that a later tile shares are still in the L2 cache after this many bytes.
-constexpr int64_t kReuseBytes = 262144;
-
 using AxisOrder = std::array<int, kTileRank>;
 
 // Hands out a tile's values among its axes.
@@ -90,7 +68,7 @@ int64_t tile_rows(Work& work, int64_t most_outputs) {
   const bool interleaved =
       outer.size > 1 && magnitude(outer.strides[kGrad]) < magnitude(work.axes[kHop].strides[kGrad]);
   int64_t values = values_in(work, kLargeTileBytes);
-  if (work.path == Path::kLongWindowsDirect) {
+  if (work.path == Path::kDirectWindows) {
     values = kDirectTerms / work.terms;
   } else if (work.path == Path::kShortWindows && !interleaved) {
     values = std::min(values_in(work, kSmallTileBytes), outputs_for(work, kTermBytes));
@@ -105,7 +83,7 @@ int64_t tile_rows(Work& work, int64_t most_outputs) {
   lay_out(work, {kInner, kOuter, kHop, kPhase});
   // A row that is shorter than a vector spills into the next, which must be written later.
   if (outer.extent > 1) inner.pitch += kLineValues;
-  return work.path == Path::kLongWindowsDirect ? 0 : inner.extent * inner.pitch;
+  return work.path == Path::kDirectWindows ? 0 : inner.extent * inner.pitch;
 }
 
 // Short windows along a dim that is not the last: the inner rows lie side by side, as in `out`.
@@ -194,10 +172,9 @@ void align_to_runs(Work& work) {
 
 int64_t cut_into_tiles(Work& work, int64_t most_outputs) {
   work.axes[kPhase].size = work.length;
-  const bool woven = work.path == Path::kShortWindows && work.axes[kInner].size >= kVectorValues;
-  const auto shape_tile = work.path == Path::kAnyStrides ? tile_any_strides
-                          : woven                        ? tile_woven
-                                                         : tile_rows;
+  const auto shape_tile = work.path == Path::kAnyStrides     ? tile_any_strides
+                          : work.path == Path::kWovenWindows ? tile_woven
+                                                             : tile_rows;
   const int64_t sums = shape_tile(work, most_outputs);
   if (work.terms > kRunLength) align_to_runs(work);
   work.tiles = work.batch.count();

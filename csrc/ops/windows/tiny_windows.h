@@ -3,15 +3,11 @@
 // size-th lane of them is gathered.
 #pragma once
 
-#include "ops/windows/lookahead.h"
+#include "ops/windows/tile.h"
 #include "simd/cover.h"
 #include "simd/shuffle.h"
 
 namespace gradkit::GRADKIT_ISA::windows {
-
-// A vector of outputs takes up to size * size loads, in place of lanes + size - 1 masked ones.
-template <class T>
-inline constexpr int kLargestTinyWindow = kLanes<T> >= 16 ? 5 : 3;
 
 // Takes every size-th value of a row of vectors: those of vector number `part` from the second
 // operand, and the earlier ones from the first, where they are in place already unless it is vector
@@ -83,10 +79,10 @@ GRADKIT_INLINE Vec<T> gather_then_add(const std::byte* last) {
 // first output's last term.
 template <class S, int size>
 [[gnu::noinline]] void sum_tiny_windows(const std::byte* windows, int64_t count, Compute<S>* sums,
-                                        Lookahead& lookahead) {
+                                        PrefetchQueue& ahead) {
   using T = Compute<S>;
   cover(count, kLanes<T>, [&](int64_t position) GRADKIT_INLINE_LAMBDA {
-    lookahead.after_adding(kLanes<T> * size);
+    ahead.step(kLanes<T> * size);
     const std::byte* last = windows + position * size * kItemBytes<S>;
     if constexpr (size % 2 == 1 && (size - 1) * (size - 1) <= kLanes<T>) {
       store<T>(sums + position, gather_then_add<S, size>(last));
@@ -96,8 +92,8 @@ template <class S, int size>
   });
 }
 
-// For a size from 2 to kLargestTinyWindow.
-template <class S, int most = kLargestTinyWindow<Compute<S>>>
+// For a size from 2 to largest_tiny_window.
+template <class S, int most = largest_tiny_window(kLanes<Compute<S>>)>
 auto tiny_windows_of_size(int64_t size) {
   if constexpr (most > 2) {
     if (size < most) return tiny_windows_of_size<S, most - 1>(size);

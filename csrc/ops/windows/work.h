@@ -9,6 +9,7 @@
 #include "core/dtype.h"
 #include "core/kernel.h"
 #include "core/nest.h"
+#include "ops/windows/tuning.h"
 
 namespace gradkit::windows {
 
@@ -20,17 +21,16 @@ enum { kGrad, kOut };
 enum { kInner, kOuter, kHop, kPhase, kTileRank };
 
 enum class Path {
-  // For windows that are contiguous in grad_out. The phase axis holds all the positions, and there
-  // is one hop.
+  // The first four are for windows that are contiguous in grad_out. The phase axis holds all the
+  // positions, and there is one hop.
   kShortWindows,
+  // The same, in a tile that holds the inner rows side by side.
+  kWovenWindows,
   kLongWindows,
   // The same, straight into `out` instead of a tile.
-  kLongWindowsDirect,
+  kDirectWindows,
   kAnyStrides,
 };
-
-// From about this size, most vectors lie wholly inside or outside a window.
-inline constexpr int64_t kLongWindow = 96;
 
 // Which terms are fetched early: the next tile's, or where those are too many, a later run's.
 enum class Fetch { kNothing, kByTile, kByRun };
@@ -50,6 +50,9 @@ struct TileAxis {
 struct Work {
   DType dtype;
   Path path;
+  // Whether the short windows lie end to end and slide by one, as tiny_windows.h needs. The kernel
+  // knows how large they may be.
+  bool sliding = false;
   int64_t length;
   int64_t windows;
   int64_t size;
@@ -77,7 +80,7 @@ struct Work {
   int64_t thread_bytes = 0;
 
   // Whether `out` is written past the cache.
-  bool streams = false;
+  bool streaming = false;
   Fetch fetch = Fetch::kNothing;
   // For the direct path: from the earliest open window to the memory it fetches, or 0 for none.
   int64_t prefetch_bytes = 0;
