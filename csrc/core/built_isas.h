@@ -4,7 +4,7 @@
 
 namespace gradkit {
 
-// The build gives the list, from the plainest to the widest.
+// The build gives the list, from the plainest to the fastest.
 inline constexpr Isa kBuiltIsas[] = {GRADKIT_BUILT_ISAS};
 
 }  // namespace gradkit

@@ -15,7 +15,7 @@ enum class Isa { kGeneric, kAvx2, kAvx512, kNeon };
 inline constexpr int kMaxInputs = 8;
 inline constexpr int kMaxOutputs = 4;
 
-// A cache line, and the widest vector. Plans size their tiles by it, whichever kernel runs.
+// A cache line, and the largest vector. Plans size their tiles by it, whichever kernel runs.
 inline constexpr int64_t kLineBytes = 64;
 
 // The addresses for one run of a plan, in the order of the operator's parameters.

@@ -8,11 +8,14 @@ from gradkit import _native
 from support import (
     DTYPES,
     LAYOUTS,
+    Machine,
     assert_same_bits,
     assert_within_bound,
     normal,
     relayout,
+    taking_paths,
     using_isa,
+    using_machine,
     using_threads,
 )
 
@@ -88,9 +91,39 @@ def test_splits_between_threads(counts, width):
         laid_out = relayout(grad, layout)
         for threads in (1, 2, 5):
             out = relayout(np.full_like(expected, np.nan), layout)
-            with using_threads(threads):
+            with (
+                using_threads(threads),
+                using_machine(Machine(cache_bytes=4096)),
+                taking_paths("chunks" if threads > 1 and layout == "contiguous" else ""),
+            ):
                 by_counts(laid_out, counts, padded=True, out=out)
             assert_same_bits(out, expected, (layout, threads))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    ("shape", "layout", "streams", "paths"),
+    [
+        ((9, 8, 70), "contiguous", "distant", "short_groups"),
+        ((2, 200, 70), "contiguous", "one", "row_by_row"),
+        ((2, 200, 70), "contiguous", "abreast", "rows_abreast"),
+        ((2, 200, 70), "contiguous", "distant", "runs_in_turn"),
+        ((2, 45, 1100), "contiguous", "distant", "rows_abreast"),
+        ((2, 200, 1100), "padded", "one", "rows_abreast"),
+        ((2, 3001, 3), "contiguous", "one", "interleaved row_by_row"),
+        ((2, 3001, 3), "contiguous", "abreast", "interleaved rows_abreast"),
+        ((2, 3001, 3), "contiguous", "distant", "interleaved runs_in_turn"),
+        ((2, 200, 70), "stepped", "distant", "packed_rows whole_runs"),
+        ((70, 40, 3), "transposed", "distant", "groups_as_columns"),
+    ],
+    ids=str,
+)
+def test_each_way_of_reading(shape, layout, streams, paths, dtype):
+    grad = normal(shape, dtype)
+    expected = np.stack([ordered_sum(rows) for rows in grad])
+    for isa in _native.available_isas():
+        with using_isa(isa), using_machine(Machine(streams=streams)), taking_paths(paths):
+            assert_same_bits(gradkit.grouped_bias_add_grad(relayout(grad, layout)), expected, isa)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

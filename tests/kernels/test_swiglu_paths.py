@@ -14,6 +14,7 @@ from support import (
     assert_within_bound,
     normal,
     relayout,
+    taking_paths,
     using_isa,
     using_threads,
 )
@@ -23,6 +24,9 @@ PERIOD = 4099
 LINE_BYTES = 64
 STREAMING_BYTES = 8 << 20
 GUARD = 0xA5
+# How the forward and the backward write a large result.
+BY_BLOCK = ("streamed", "streamed_together")
+BY_ROW = ("streamed_by_row", "streamed_by_row")
 
 
 @functools.cache
@@ -58,11 +62,14 @@ def test_short_rows(isa, dtype):
         for rows in (2, 3, 1100 // width):
             grad, x, y, x_grad = packed_case((rows, width), dtype)
             with using_isa(isa):
-                check_into_guarded(gradkit.swiglu, (x,), y)
-                check_into_guarded(gradkit.swiglu_grad, (grad, x), x_grad)
                 check_into_guarded(
                     gradkit.swiglu_grad, (grad, relayout(x, "padded")), x_grad, gap=1
                 )
+            # From two lines on, a row is long enough for the vector loop by itself.
+            path = "joined_rows" if y[0].nbytes < 2 * LINE_BYTES else "dense_rows"
+            with using_isa(isa), taking_paths(path):
+                check_into_guarded(gradkit.swiglu, (x,), y)
+                check_into_guarded(gradkit.swiglu_grad, (grad, x), x_grad)
                 assert_same_bits(gradkit.swiglu_grad(grad, x, out=x), x_grad)
 
 
@@ -74,7 +81,7 @@ def test_transposed_operands(half, dtype):
     grad, x, _, x_grad = packed_case(half, dtype)
     grad_t, x_t = relayout(grad, "transposed"), relayout(x, "transposed")
     for isa in _native.available_isas():
-        with using_isa(isa), using_threads(3):
+        with using_isa(isa), using_threads(3), taking_paths("crossed_blocks"):
             check_into_guarded(gradkit.swiglu_grad, (grad, x_t), x_grad)
             out = relayout(np.zeros_like(x), "transposed")
             assert_same_bits(gradkit.swiglu_grad(grad_t, x, out=out), x_grad, isa)
@@ -88,7 +95,7 @@ def test_interleaved_gates_and_a_repeated_gradient(width, dtype):
     expected = gradkit.silu_mul_grad(repeated.copy(), gate, up)
     interleaved = np.stack([gate, up], -1)
     for isa in _native.available_isas():
-        with using_isa(isa):
+        with using_isa(isa), taking_paths("strided_rows" if width > 1000 else ""):
             result = gradkit.silu_mul_grad(repeated, interleaved[..., 0], interleaved[..., 1])
         assert_same_bits(result, expected, isa)
 
@@ -103,26 +110,28 @@ def test_planes_shared_between_threads(half, dim, layout):
 
 
 @pytest.mark.parametrize(
-    ("width", "dtype", "layout", "misalignment", "gap"),
+    ("width", "dtype", "layout", "misalignment", "gap", "paths"),
     [
-        (1, "float32", "contiguous", 0, 0),
-        (7, "bfloat16", "contiguous", 2, 0),
-        (64, "float16", "contiguous", 0, 0),
-        (100, "float32", "contiguous", 16, 0),
-        (100, "float64", "contiguous", 0, 3),
-        (2048, "bfloat16", "contiguous", 0, 0),
-        (2048, "float32", "contiguous", 16, 0),
-        (1031, "float32", "contiguous", 63, 0),
-        (1024, "float32", "transposed", 0, 0),
-        (1031, "float32", "transposed", 4, 1),
+        (1, "float32", "contiguous", 0, 0, BY_BLOCK),
+        (7, "bfloat16", "contiguous", 2, 0, BY_BLOCK),
+        (64, "float16", "contiguous", 0, 0, BY_BLOCK),
+        (100, "float32", "contiguous", 16, 0, BY_BLOCK),
+        (100, "float64", "contiguous", 0, 3, BY_ROW),
+        (2048, "bfloat16", "contiguous", 0, 0, BY_ROW),
+        (2048, "float32", "contiguous", 16, 0, BY_ROW),
+        (1031, "float32", "contiguous", 63, 0, BY_ROW),
+        (1024, "float32", "transposed", 0, 0, BY_ROW),
+        (1031, "float32", "transposed", 4, 1, BY_ROW),
     ],
 )
-def test_results_that_bypass_the_cache(width, dtype, layout, misalignment, gap):
+def test_results_that_bypass_the_cache(width, dtype, layout, misalignment, gap, paths):
     rows = STREAMING_BYTES // np.dtype(dtype).itemsize // width + 5
     grad, x, y, x_grad = packed_case((rows, width), dtype)
     x = relayout(x, layout)
     half = rows // 2 + 1
-    with using_threads(3):
+    forward_path, backward_path = paths
+    with using_threads(3), taking_paths(forward_path):
         check_into_guarded(gradkit.swiglu, (x,), y, misalignment, gap)
+    with using_threads(3), taking_paths(backward_path):
         backward_args = (grad[:half], x[:half])
         check_into_guarded(gradkit.swiglu_grad, backward_args, x_grad[:half], misalignment, gap)

@@ -8,59 +8,65 @@ from gradkit import _native
 from support import (
     DTYPES,
     LAYOUTS,
+    Machine,
     assert_same_bits,
     assert_within_bound,
     normal,
+    recording_paths,
     relayout,
+    taking_paths,
     using_isa,
+    using_machine,
     using_threads,
 )
 
 RUN = 32
+TINY_IN_16_LANES = "tiny_windows in 16 lanes, or else short_windows"
 
-# The input's sizes, dim, size and step.
+# The input's sizes, dim, size and step, and the paths that a contiguous call takes.
 CALLS = {
-    "rows shorter than a vector": ((37, 3), 1, 2, 1),
-    "short rows that share masks": ((70, 33), 1, 4, 2),
-    "periods of one row": ((2500,), 0, 6, 1),
-    **{f"tiny windows of {size}": ((3, 1301), 1, size, 1) for size in (2, 3, 4, 5)},
-    "tiny windows in short rows": ((9, 37), 1, 3, 1),
-    "periods that are no whole vectors": ((3, 1501), 1, 7, 3),
-    "short windows with gaps": ((2, 1203), 1, 2, 5),
-    "the longest short windows": ((900,), 0, 63, 16),
-    "the shortest long windows": ((900,), 0, 64, 16),
-    "long windows at an odd step": ((3, 2011), 1, 401, 161),
-    "tiny windows far apart": ((2, 1000), 1, 3, 97),
-    "tiles that fold into a copy": ((5, 96), 1, 16, 16),
-    "tiles that leave the end of each row": ((5, 99), 1, 16, 16),
-    "one window in each row": ((41, 7), 1, 5, 9),
-    "single elements": ((4, 50, 6), 1, 1, 3),
-    "two inner rows": ((1500, 2), 0, 5, 1),
-    "three inner rows": ((9, 31, 3), 1, 3, 1),
-    "the most rows that are not woven": ((2, 90, 7), 1, 4, 2),
-    "the fewest woven rows": ((2, 90, 8), 1, 4, 2),
-    "woven rows shorter than a vector": ((6, 3, 13), 1, 2, 1),
-    "woven rows in several tiles": ((21, 801), 0, 6, 5),
-    "long windows along an outer dim": ((700, 19), 0, 130, 50),
-    "one full run": ((200,), 0, 32, 1),
-    "one term more than a run": ((200,), 0, 33, 1),
-    "three runs, the last of one element": ((2, 400), 1, 129, 2),
-    "six runs of long windows": ((1700,), 0, 700, 4),
-    "fewer windows than the overlap allows": ((2, 570), 1, 500, 1),
-    "runs of woven rows": ((150, 9), 0, 70, 1),
-    "runs of narrow rows": ((250, 3), 0, 100, 1),
+    "rows shorter than a vector": (((37, 3), 1, 2, 1), "short_windows"),
+    "short rows that share masks": (((70, 33), 1, 4, 2), "short_windows"),
+    "periods of one row": (((2500,), 0, 6, 1), "short_windows"),
+    **{f"tiny windows of {size}": (((3, 1301), 1, size, 1), "tiny_windows") for size in (2, 3)},
+    **{f"tiny windows of {size}": (((3, 1301), 1, size, 1), TINY_IN_16_LANES) for size in (4, 5)},
+    "tiny windows in short rows": (((9, 37), 1, 3, 1), "tiny_windows"),
+    "periods that are no whole vectors": (((3, 1501), 1, 7, 3), "short_windows"),
+    "short windows with gaps": (((2, 1203), 1, 2, 5), "short_windows"),
+    "the longest short windows": (((900,), 0, 63, 16), "short_windows"),
+    "the shortest long windows": (((900,), 0, 64, 16), "direct_windows"),
+    "long windows at an odd step": (((3, 2011), 1, 401, 161), "direct_windows"),
+    "tiny windows far apart": (((2, 1000), 1, 3, 97), "direct_windows"),
+    "tiles that fold into a copy": (((5, 96), 1, 16, 16), "direct_windows"),
+    "tiles that leave the end of each row": (((5, 99), 1, 16, 16), "direct_windows"),
+    "one window in each row": (((41, 7), 1, 5, 9), "short_windows"),
+    "single elements": (((4, 50, 6), 1, 1, 3), "short_windows"),
+    "two inner rows": (((1500, 2), 0, 5, 1), "short_windows"),
+    "three inner rows": (((9, 31, 3), 1, 3, 1), "short_windows"),
+    "the most rows that are not woven": (((2, 90, 7), 1, 4, 2), "short_windows"),
+    "the fewest woven rows": (((2, 90, 8), 1, 4, 2), "woven_windows"),
+    "woven rows shorter than a vector": (((6, 3, 13), 1, 2, 1), "woven_windows"),
+    "woven rows in several tiles": (((21, 801), 0, 6, 5), "woven_windows"),
+    "long windows along an outer dim": (((700, 19), 0, 130, 50), "long_windows"),
+    "one full run": (((200,), 0, 32, 1), "short_windows"),
+    "one term more than a run": (((200,), 0, 33, 1), "short_windows runs"),
+    "three runs, the last of one element": (((2, 400), 1, 129, 2), "short_windows runs"),
+    "six runs of long windows": (((1700,), 0, 700, 4), "long_windows runs"),
+    "fewer windows than the overlap allows": (((2, 570), 1, 500, 1), "short_windows runs"),
+    "runs of woven rows": (((150, 9), 0, 70, 1), "woven_windows runs"),
+    "runs of narrow rows": (((250, 3), 0, 100, 1), "short_windows runs"),
 }
 
-# Above the 16 MiB from which a call is streamed. A slice of one is too small even to prefetch.
+# Above the 16 MiB from which a call is streamed. No slice of one is.
 LARGE_CALLS = {
-    "long windows": ((40, 30011), 1, 401, 161),
-    "short windows": ((40, 30011), 1, 5, 2),
-    "tiny windows": ((40, 30011), 1, 3, 1),
-    "woven rows": ((48, 67, 523), 1, 15, 7),
-    "narrow rows": ((40, 13001, 3), 1, 4, 2),
-    "long windows along an outer dim": ((40, 500, 150), 1, 100, 90),
-    "runs": ((40, 2000), 1, 60, 1),
-    "many runs": ((40, 750), 1, 550, 1),
+    "long windows": (((42, 30011), 1, 401, 161), "direct_windows"),
+    "short windows": (((40, 30011), 1, 5, 2), "short_windows fetched_by_tile"),
+    "tiny windows": (((40, 30011), 1, 3, 1), "tiny_windows fetched_by_tile"),
+    "woven rows": (((48, 67, 523), 1, 15, 7), "woven_windows fetched_by_tile"),
+    "narrow rows": (((40, 13001, 3), 1, 4, 2), "short_windows fetched_by_tile"),
+    "long windows along an outer dim": (((40, 3200, 24), 1, 100, 90), "long_windows"),
+    "runs": (((40, 2000), 1, 60, 1), "runs fetched_by_tile"),
+    "many runs": (((4, 2100), 1, 1050, 1), "runs fetched_by_run"),
 }
 
 
@@ -89,10 +95,32 @@ def into_layout(layout, grad_out, sizes, *window):
     return gradkit.unfold_grad(grad_out, sizes, *window, out=out)
 
 
+@pytest.mark.parametrize("isa", _native.available_isas())
+@pytest.mark.parametrize("name", CALLS)
+def test_a_call_takes_the_paths_that_it_is_meant_to_test(name, isa):
+    call, paths = CALLS[name]
+    for dtype in DTYPES:
+        expected = paths
+        if paths == TINY_IN_16_LANES:
+            expected = "tiny_windows" if isa == "avx512" and dtype != "float64" else "short_windows"
+        with using_isa(isa), using_threads(1), recording_paths() as taken:
+            gradkit.unfold_grad(normal(windows_shape(*call), dtype), *call)
+        assert taken == [set(expected.split())], dtype
+
+
+@pytest.mark.parametrize("layout", ["padded", "stepped", "transposed", "reversed"])
+def test_short_windows_with_holes_or_strides_take_the_general_path(layout):
+    call, _ = CALLS["short rows that share masks"]
+    grad_out = normal(windows_shape(*call))
+    with taking_paths("any_strides"):
+        result = gradkit.unfold_grad(relayout(grad_out, layout), *call)
+    assert_same_bits(result, in_documented_order(grad_out, *call))
+
+
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("name", CALLS)
 def test_every_path_sums_in_the_documented_order(name, dtype):
-    call = CALLS[name]
+    call, _ = CALLS[name]
     grad_out = normal(windows_shape(*call), dtype)
     assert_within_bound("unfold_grad", gradkit.unfold_grad(grad_out, *call), grad_out, *call)
 
@@ -115,7 +143,7 @@ def test_every_path_sums_in_the_documented_order(name, dtype):
 
 @pytest.mark.parametrize("name", CALLS)
 def test_a_gradient_expanded_along_any_dimension(name):
-    call = CALLS[name]
+    call, _ = CALLS[name]
     values = normal(windows_shape(*call))
     for axes in (*((axis,) for axis in range(values.ndim)), range(values.ndim)):
         first = tuple(slice(1 if axis in axes else None) for axis in range(values.ndim))
@@ -127,22 +155,35 @@ def test_a_gradient_expanded_along_any_dimension(name):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("name", LARGE_CALLS)
 def test_a_large_call_agrees_with_its_slices(name, dtype):
-    sizes, dim, size, step = LARGE_CALLS[name]
+    (sizes, dim, size, step), paths = LARGE_CALLS[name]
     sizes = (sizes[0] * 4 // np.dtype(dtype).itemsize, *sizes[1:])
     # A prime count, so that no two rows are alike.
     grad_out = np.resize(normal(10007, dtype), windows_shape(sizes, dim, size, step))
-    with using_threads(1):
+    with using_threads(1), taking_paths("", avoiding="streamed"):
         rows = [gradkit.unfold_grad(row, sizes[1:], dim - 1, size, step) for row in grad_out]
     expected = np.stack(rows)
     for threads, isa in enumerate(_native.available_isas(), 2):
-        with using_threads(threads), using_isa(isa):
+        with using_threads(threads), using_isa(isa), taking_paths(f"streamed {paths}"):
             assert_same_bits(
                 into_layout("contiguous", grad_out, sizes, dim, size, step), expected, isa
             )
     for layout in ("padded", "unaligned"):
-        assert_same_bits(into_layout(layout, grad_out, sizes, dim, size, step), expected, layout)
+        with taking_paths(paths):
+            result = into_layout(layout, grad_out, sizes, dim, size, step)
+        assert_same_bits(result, expected, layout)
     rotated = relayout(grad_out, "rotated")
     assert_same_bits(gradkit.unfold_grad(rotated, sizes, dim, size, step), expected, "rotated")
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", CALLS)
+def test_a_tiny_cache_changes_no_bit(name, dtype):
+    call, _ = CALLS[name]
+    grad_out = normal(windows_shape(*call), dtype)
+    expected = gradkit.unfold_grad(grad_out, *call)
+    with using_machine(Machine(cache_bytes=1)):
+        for layout in LAYOUTS:
+            assert_same_bits(into_layout(layout, grad_out, *call), expected, layout)
 
 
 @pytest.mark.parametrize(("size", "step"), [(3, 1), (200, 1), (400, 160), (8, 8), (5, 1000)])

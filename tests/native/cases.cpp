@@ -15,7 +15,7 @@ constexpr DType kFloatTypes[] = {DType::kFloat32, DType::kFloat16, DType::kBFloa
                                  DType::kFloat64};
 constexpr int kTypes = std::size(kFloatTypes);
 
-// Past four of the widest vectors.
+// Past four of the largest vectors.
 constexpr int kWidthCases = kTypes * 68;
 constexpr int kFreeCases = kTypes * 60;
 constexpr int kLargeCases = kTypes * 7;

@@ -20,7 +20,7 @@ sanitized = -DGRADKIT_ISAS=$1 -DCMAKE_BUILD_TYPE=None \
   -DGRADKIT_FLAGS_$1=-fno-sanitize-address-use-after-scope
 FLAGS_asan := $(call sanitized,avx2)
 # Emulated, so that the sanitizer sees each lane of a masked load.
-FLAGS_wide := $(call sanitized,avx512) -DGRADKIT_EMULATE_AVX512=ON
+FLAGS_asan512 := $(call sanitized,avx512) -DGRADKIT_EMULATE_AVX512=ON
 
 # The first links the kernels that ship, uninstrumented. The second instruments them too.
 FLAGS_tsan := -DGRADKIT_ISAS=avx2 -DGRADKIT_FLAGS_host="-Og;-g1;-fsanitize=thread" \
@@ -34,7 +34,7 @@ TARGETS_tsan := gradkit_acl_tests work_loop
 RUNNER_arm := qemu-aarch64 -L /usr/aarch64-linux-gnu
 REAL_AVX512 := $(shell grep -qsw avx512vl /proc/cpuinfo && echo avx512)
 
-.PHONY: check-isas check-clang check-races check-wide sanitize FORCE
+.PHONY: check-isas check-clang check-races check-avx512 sanitize FORCE
 .PRECIOUS: build/check-%/build.ninja build/check-%/tests/native/kernel_hashes build/check-%.hashes
 .SECONDEXPANSION:
 
@@ -54,7 +54,7 @@ sanitize: same-asan-avx2 same-tsan-avx2 ## Run the C++ tests under ASan, UBSan a
 
 check-races: same-races-avx2 ## Run the kernels' own threads under TSan
 
-check-wide: same-wide-avx512 ## Run the AVX-512 kernels under ASan and UBSan
+check-avx512: same-asan512-avx512 ## Run the AVX-512 kernels under ASan and UBSan
 
 # On a busy machine, idle threads must not spin, and short loops must still get their threads.
 FULL_TEAMS := OMP_WAIT_POLICY=passive OMP_DYNAMIC=false
