@@ -2,10 +2,11 @@
 
 import importlib.metadata
 import statistics
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -24,6 +25,8 @@ _CALLS_A_TURN = 5
 # host takes to queue the call, so the events see the kernels and no Python.
 _FLUSH_BYTES = 1 << 30
 
+_HostSeconds: TypeAlias = defaultdict[Callable[[], Any], list[float]]
+
 
 def run(
     entries: list[runner.Entry], settings: Settings, progress: Callable[[str, Measurement], None]
@@ -32,11 +35,11 @@ def run(
     if not races:
         raise ValueError("--device cuda runs only the suites main, forward and cdist")
     device, name = _gpu()
-    turn = partial(_turn, torch.zeros(_FLUSH_BYTES // 4, dtype=torch.float32, device=device))
+    flush = torch.zeros(_FLUSH_BYTES // 4, dtype=torch.float32, device=device)
     results = []
     for number, (suite, row) in enumerate(races, 1):
         try:
-            measured = _race(row, settings, device, turn)
+            measured = _race(row, settings, device, flush)
         except Exception as error:
             measured = {"failure": summary(error)}
         progress(f"[{number}/{len(races)}] {runner.label(row)}", measured)
@@ -64,7 +67,7 @@ def _with_targets(row: Row, judged: bool) -> Row:
     return row if row.problem.p == 2 else replace(row, at_least=_CDIST_RATIO)
 
 
-def _race(row: Row, settings: Settings, device: str, turn: timing.Turn) -> Measurement:
+def _race(row: Row, settings: Settings, device: str, flush: torch.Tensor) -> Measurement:
     call = row.problem.call()
     checker = Checker(call, row.problem)
     tensors = [torch_peers.to_torch(array).to(device) for array in call.arrays]
@@ -86,16 +89,23 @@ def _race(row: Row, settings: Settings, device: str, turn: timing.Turn) -> Measu
             peers = torch_peers.peers(call, compiled=family == "compiled", device=device)
             for name, peer in peers.items():
                 entrants.enter(name, peer, checker.require_near)
-    return entrants.race(ours, settings.rounds, ceilings, turn)
+    on_host: _HostSeconds = defaultdict(list)
+    measured = entrants.race(ours, settings.rounds, ceilings, partial(_turn, flush, on_host))
+    measured["gradkit_host_seconds"] = statistics.median(on_host[ours])
+    measured["peer_host_seconds"] = {
+        name: statistics.median(on_host[peer]) for name, peer in entrants.runs.items()
+    }
+    return measured
 
 
-def _turn(flush: torch.Tensor, contender: Callable[[], Any]) -> float:
+def _turn(flush: torch.Tensor, on_host: _HostSeconds, contender: Callable[[], Any]) -> float:
+    """The GPU's seconds for a call. The host's, for the same calls, go to `on_host`."""
     spans = []
     for _ in range(_CALLS_A_TURN):
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         flush.sum()
         start.record()
-        contender()
+        on_host[contender].append(timing.seconds(contender))
         end.record()
         spans.append((start, end))
     torch.cuda.synchronize()

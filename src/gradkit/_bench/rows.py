@@ -54,6 +54,9 @@ class Measurement(TypedDict, total=False):
     gradkit_seconds: float
     peer_seconds: dict[str, float]
     fastest_peer: str
+    # On a GPU, the host's time to queue a call of gradkit, and of each peer.
+    gradkit_host_seconds: float
+    peer_host_seconds: dict[str, float]
     # Peers whose results are near the reference, but outside gradkit's error bound.
     inexact: list[str]
     # Why each peer that should have run did not.

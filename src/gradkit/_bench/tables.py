@@ -104,13 +104,18 @@ def _cells(result: Result, every_peer: bool) -> Cells:
         detail = measured.get("detail") or measured.get("skipped") or measured.get("failure", "")
         return cells | {"figure": _value(measured)} | judged | {_DETAIL: detail}
     fastest, limit = measured.get("fastest_peer"), measured.get("limit")
+    on_host = "gradkit_host_seconds" in measured
     times = [f"{_peer(measured, n)} {duration(t)}" for n, t in measured["peer_seconds"].items()]
     if limit:
         times.append(f"gradkit with out= {duration(limit['gradkit_out_seconds'])}")
         times.append(f"{limit['name']} {duration(limit['seconds'])}")
     return cells | {
         "gradkit": duration(measured["gradkit_seconds"]),
+        "gradkit on host": duration(measured["gradkit_host_seconds"]) if on_host else "",
         "peer": duration(measured["peer_seconds"][fastest]) if fastest else "",
+        "peer on host": duration(measured["peer_host_seconds"][fastest])
+        if on_host and fastest
+        else "",
         "fastest peer": _peer(measured, fastest) if fastest else "",
         "ratio": _value(measured),
         "default malloc": _value(result["default_allocator"]),
@@ -158,6 +163,11 @@ def render(report: Report, *, as_markdown: bool, every_peer: bool) -> str:
     legend = []
     if any("fastest_peer" in result["measured"] for result in results):
         legend.append("ratio: the fastest peer's time over gradkit's.")
+    if any("gradkit_host_seconds" in result["measured"] for result in results):
+        legend.append(
+            "on host: the time to queue a call, which the other figures leave out. A loop of calls "
+            "runs at the slower of the two."
+        )
     if any(_over_aten(result["measured"]) for result in results):
         legend.append("over aten: the same ratio to PyTorch's own kernel for the operator.")
     if any(result["measured"].get("inexact") for result in results):

@@ -62,8 +62,12 @@ def test_rows_have_peers_a_copy_and_the_gpus_targets(bench, capsys):
         measured = result["measured"]
         assert measured["fastest_peer"] in measured["peer_seconds"]
         assert measured["value"] > 0
+        assert measured["peer_host_seconds"].keys() == measured["peer_seconds"].keys()
+        if INTERPRETED:  # The one call that is timed lies between the two events.
+            assert 0 < measured["gradkit_host_seconds"] <= measured["gradkit_seconds"]
         assert ("limit" in measured) == (not result["name"].startswith("cdist"))
-    assert "80% of limit" in capsys.readouterr().out
+    printed = capsys.readouterr().out
+    assert all(text in printed for text in ("80% of limit", "gradkit on host", "peer on host"))
 
 
 @pytest.mark.slow
