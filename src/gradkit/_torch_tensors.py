@@ -22,5 +22,19 @@ def allocate(shape: tuple[int, ...], dtype: str) -> torch.Tensor:
         raise MemoryError from error
 
 
+def upload(function: str, name: str, tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """A host tensor's present values on a GPU, with no wait for the work that is queued there.
+
+    Only a copy from pinned memory is sure not to wait. PyTorch keeps that memory until it is read.
+    """
+    if torch.cuda.is_current_stream_capturing():
+        raise ValueError(
+            f"{function}: {name} is on the host while a CUDA graph is captured; expected a tensor "
+            f"on {device}, which a replay can read"
+        )
+    staged = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
+    return staged.copy_(tensor).to(device, non_blocking=True)
+
+
 def describe(tensor: torch.Tensor) -> tuple[tuple[int, ...], str]:
     return tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")

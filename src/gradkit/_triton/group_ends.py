@@ -14,7 +14,7 @@ import triton.language as tl
 
 from gradkit._group_index import check_entries
 from gradkit._native import operators
-from gradkit._torch_tensors import export_capsule
+from gradkit._torch_tensors import export_capsule, upload
 from gradkit._triton.layout import block_indices
 
 _CHECKED_AT_ONCE = tl.constexpr(128)
@@ -35,8 +35,9 @@ def ends_on_device(
     entries = _host_copy(group_idx)
     check_entries(operators[function], entries, len(rows), (counts, padded), len(entries))
     ends = torch.from_numpy(entries.cumsum() if counts else entries)
-    # From pageable memory, the copy has taken the values by the time it returns.
-    return ends.to(rows.device, non_blocking=True)
+    return (
+        upload(function, "group_idx", ends, rows.device) if rows.is_cuda else ends.to(rows.device)
+    )
 
 
 def _host_copy(group_idx: Any) -> npt.NDArray[np.int64]:

@@ -11,9 +11,11 @@ from gradkit._frameworks.torch import export_capsule, operand
 from gradkit._group_index import check_entries
 from gradkit._native import operators
 from gradkit._torch_private import FakeTensor, is_transformed
+from gradkit._torch_tensors import upload
 from gradkit.torch._tensors import check_dense
 
 _FUNCTION = "grouped_bias_add"
+_HOST = torch.device("cpu")
 
 
 def beside(x: Tensor, group_idx: Any, counts: bool, padded: bool) -> Tensor:
@@ -21,9 +23,17 @@ def beside(x: Tensor, group_idx: Any, counts: bool, padded: bool) -> Tensor:
     if x.is_cpu and isinstance(group_idx, Tensor):
         check_dense(_FUNCTION, "group_idx", group_idx)
         return group_idx
-    index = _as_tensor(group_idx, x.device)
+    uploads = x.is_cuda and _can_upload(group_idx, x)
+    index = _as_tensor(group_idx, _HOST if uploads else x.device)
     _check_on_host(group_idx, x, counts, padded)
-    return index
+    return upload(_FUNCTION, "group_idx", index, x.device) if uploads else index
+
+
+def _can_upload(group_idx: Any, x: Tensor) -> bool:
+    """A compiled graph, or one that is traced on fake tensors, gets PyTorch's ordinary copy."""
+    if torch.compiler.is_compiling() or isinstance(x, FakeTensor):
+        return False
+    return not isinstance(group_idx, Tensor) or _is_readable(group_idx)
 
 
 def _as_tensor(group_idx: Any, device: torch.device) -> Tensor:

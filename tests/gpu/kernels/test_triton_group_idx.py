@@ -1,6 +1,8 @@
 """A group index is checked where it is: on the host as on the CPU, or by the kernel."""
 
+import contextlib
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from triton.runtime.errors import InterpreterError
 from triton_device import checked, needs_gpu, needs_interpreter, on_device
 
 import gradkit
+import gradkit.torch
 from gradkit._triton import grouped_bias
 from support import BareDLPack, normal, relayout, run_python
 
@@ -58,10 +61,20 @@ def test_an_index_on_the_host_gets_the_cpus_errors(entries, kind, convert):
 
 def launch_past_the_host_check(direction, ends, width=128, padded=False):
     x, bias = torch.ones(ROWS, width), torch.ones(len(ends), width)
-    if direction == "forward":
-        grouped_bias.grouped_bias_add(x[:, :2], bias[:, :2], ends, x[:, :2], padded)
-    else:
-        grouped_bias.grouped_bias_add_grad(x, ends, bias, padded)
+    with mock.patch.object(grouped_bias, "ends_on_device", return_value=ends):
+        if direction == "forward":
+            grouped_bias.grouped_bias_add(x[:, :2], bias[:, :2], ends, x[:, :2], False, padded)
+        else:
+            grouped_bias.grouped_bias_add_grad(x, ends, bias, False, padded)
+
+
+@contextlib.contextmanager
+def never_waiting():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
 
 
 @pytest.fixture
@@ -115,9 +128,20 @@ def test_a_bad_index_on_the_gpu_ends_the_context(kind):
 @pytest.mark.parametrize("kind", ["ends", "counts"])
 def test_an_index_on_the_gpu_is_not_read_back(kind):
     rows, index = on_device(normal((5000, 64))), on_device(np.array([0, 5000]))
-    torch.cuda.set_sync_debug_mode("error")
-    try:
+    with never_waiting():
         result = gradkit.grouped_bias_add_grad(rows, index, group_idx_type=kind)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(result[1], rows.sum(0), rtol=1e-4, atol=1e-3)
+
+
+@needs_gpu
+@pytest.mark.parametrize(
+    "convert", [list, np.array, torch.tensor, lambda ends: torch.tensor(ends).pin_memory()]
+)
+def test_an_index_on_the_host_makes_no_wait_and_may_be_reused_at_once(convert):
+    x, index = torch.ones(5, 3, device="cuda"), convert([2, 5])
+    bias = torch.ones(2, 3, device="cuda", requires_grad=True)
+    with never_waiting():
+        gradkit.torch.grouped_bias_add(x, bias, index).backward(x)
+        sums = gradkit.grouped_bias_add_grad(x, index)
+        index[0] = 4
+    assert sums[:, 0].tolist() == bias.grad[:, 0].tolist() == [2, 3]
