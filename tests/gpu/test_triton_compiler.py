@@ -7,9 +7,25 @@ import re
 
 import pytest
 import triton
-from triton_compiler import compile_call, instructions, meta, spilled_bytes, start_calls
+from triton_calls import (
+    broadcast_cdist_backward,
+    cdist,
+    cdist_backward,
+    cdist_backward_both,
+    dense,
+    dense_grad,
+    grouped,
+    grouped_grad,
+    meta,
+    swiglu,
+    swiglu_grad,
+    transposed_silu_mul_grad,
+    unfold_grad,
+)
+from triton_compiler import compile_call, instructions, resources, start_calls
 
 from gradkit import _triton
+from gradkit._triton import layout
 from gradkit._triton.launch import INTERPRETED
 from support import DTYPES, ORDERS
 
@@ -30,70 +46,6 @@ FLUSHING_ESTIMATES = {"ex2.approx.ftz.f32", "lg2.approx.ftz.f32"}
 FLOAT64_SEED = "rcp.approx.ftz.f64"
 
 
-def swiglu(dtype, rows=2048, half=5632):
-    return "swiglu", (meta(dtype, rows, 2 * half),), (meta(dtype, rows, half),), (-1,)
-
-
-def swiglu_grad(dtype, rows=2048, half=5632):
-    x = meta(dtype, rows, 2 * half)
-    return "swiglu_grad", (meta(dtype, rows, half), x), (x,), (-1,)
-
-
-def grouped(dtype, rows=16384, width=2880, groups=32, index="int64", counts=False, padded=False):
-    x, bias = meta(dtype, rows, width), meta(dtype, groups, width)
-    return "grouped_bias_add", (x, bias, meta(index, groups)), (x,), (counts, padded)
-
-
-def grouped_grad(*args, **kwargs):
-    _, (x, bias, index), _, attributes = grouped(*args, **kwargs)
-    return "grouped_bias_add_grad", (x, index), (bias,), attributes
-
-
-def dense(dtype, groups=64, rows=1024, width=1024):
-    x = meta(dtype, groups, rows, width)
-    return "grouped_bias_add", (x, meta(dtype, groups, width), None), (x,), (False, False)
-
-
-def dense_grad(*args):
-    _, (x, bias, _), _, attributes = dense(*args)
-    return "grouped_bias_add_grad", (x, None), (bias,), attributes
-
-
-def unfold_grad(dtype, shape=(32, 160_000), dim=1, size=400, step=160):
-    x = meta(dtype, *shape)
-    grad_out = x.unfold(dim, size, step).contiguous()
-    return "unfold_grad", (grad_out,), (x,), (shape, dim, size, step)
-
-
-def cdist(dtype, p, rows=1024, columns=1024, width=128):
-    points = meta(dtype, rows, width), meta(dtype, columns, width)
-    return "cdist", points, (meta(dtype, rows, columns),), (p, False)
-
-
-def cdist_backward(dtype, p, *sizes):
-    _, (x1, x2), (pairs,), _ = cdist(dtype, p, *sizes)
-    return "cdist_backward", (pairs, x1, x2, pairs), (x1,), (p,)
-
-
-def cdist_backward_both(dtype, p, *sizes):
-    _, inputs, _, *attributes = cdist_backward(dtype, p, *sizes)
-    return "cdist_backward_both", inputs, inputs[1:3], *attributes
-
-
-def broadcast_cdist_backward(dtype, p):
-    x1, x2, pairs = (
-        meta(dtype, 3, 1, 5, 100, 33),
-        meta(dtype, 7, 1, 99, 33),
-        meta(dtype, 3, 7, 5, 100, 99),
-    )
-    return "cdist_backward_both", (pairs, x1, x2, pairs), (x1, x2), (p,)
-
-
-def transposed_silu_mul_grad(dtype):
-    plain, turned = meta(dtype, 7, 333, 1001), meta(dtype, 1001, 333, 7).permute(2, 1, 0)
-    return "silu_mul_grad", (plain, turned, plain), (plain, plain)
-
-
 GROUPED = [(grouped, "float16"), (grouped_grad, "bfloat16")]
 SHARED_SUM = (cdist_backward, "float32", 1.7, 64, 4096)
 EVERY_KERNEL = [
@@ -105,8 +57,8 @@ EVERY_KERNEL = [
     SHARED_SUM,
 ]
 
-# Triton turns an integer argument of 1 into a constant, and one from 2^31 up into an int64.
-# The interpreter does not do the first. These tiles are small, and so quick to compile.
+# A marked integer argument of 1 becomes a constant, and one from 2^31 up an int64. The interpreter
+# does not do the first. With fitted tiles these are quick to compile.
 SPECIAL_ARGUMENTS = [
     (swiglu_grad, "float64", 1, 1),
     (grouped, "float64", 1, 1, 1, "int32", 0, 1),
@@ -142,6 +94,7 @@ WHOLE_MATRIX = [
             (dense_grad,),
             (unfold_grad, (4096, 1024), 1, 5, 1),
             (unfold_grad, (32, 512, 512), 1, 16, 8),
+            (unfold_grad, (900,), 0, 450, 3),
             (unfold_grad, (20_000,), 0, 10_000, 1),
             (unfold_grad, (3, 2**32 + 1), 1, 399, 161),
         ]
@@ -162,6 +115,12 @@ WHOLE_MATRIX = [
         (build, DTYPES[n % 4], p, 1, 1, 1)
         for build in (cdist, cdist_backward)
         for n, p in enumerate(ORDERS)
+    ),
+    # Narrow points whose pairs are not read in vectors come nearest to spilling.
+    *(
+        (cdist_backward_both, "float32", p, 1023, 1021, width, 8)
+        for p in (2.0, 3.0)
+        for width in (3, 16, 32)
     ),
     *((broadcast_cdist_backward, "float32", p) for p in (0.5, 3.0, 1.7, math.inf)),
 ]
@@ -187,7 +146,9 @@ def compiled(architecture, build, *args):
     + parameters(GROUPED, [80])
     + parameters(WHOLE_MATRIX, ARCHITECTURES, pytest.mark.slow),
 )
-def test_compiled_code(architecture, call, tmp_path):
+def test_compiled_code(architecture, call, tmp_path, monkeypatch):
+    if call in SPECIAL_ARGUMENTS:
+        monkeypatch.setattr(layout, "FREE_PADDING", 0)
     kernels = compiled(architecture, *call)
     assert kernels or call[:3:2] == (cdist_backward, 0)
     for kernel in kernels:
@@ -201,7 +162,7 @@ def test_compiled_code(architecture, call, tmp_path):
         # Without a rounding mode, the assembler may fuse these.
         assert not {name for name in used if re.fullmatch(r"(add|sub|mul)\.f\d+", name)}
         assert not re.search(r"tt\.addptr .*[ x<]i32>? loc", kernel.asm["ttir"])
-        assert spilled_bytes(kernel, tmp_path) == 0
+        assert resources(kernel, tmp_path).spilled_bytes == 0
         assert kernel.metadata.shared <= 48 * 1024
 
 
@@ -237,11 +198,31 @@ def test_memory_bound_kernels_load_16_bytes_a_thread(call):
 
 
 @pytest.mark.parametrize("call", EVERY_KERNEL, ids=lambda call: call[0].__name__)
-def test_a_remembered_launch_is_the_one_that_triton_makes(call):
+def test_a_launch_passes_what_the_compiled_code_assumes(call):
     build, *args = call
     first, second = start_calls(90, [build(*args), build(*args)])
     assert first
     assert second == first
+    for kernel, _, arguments in first:
+        source = kernel.src
+        passed = dict(leaves(arguments))
+        types = dict(leaves(tuple(source.signature.values())))
+        assert passed.keys() == types.keys()
+        assert {path: passed[path] for path in source.constants} == source.constants
+        parameters = re.search(r"tt\.func public .*", kernel.asm["ttir"])[0].split("%")[1:]
+        values = [value for path, value in passed.items() if path not in source.constants]
+        for parameter, value in zip(parameters, values, strict=True):
+            assert isinstance(value, float) == (": f64" in parameter)
+            if divisor := re.search(r"tt\.divisibility = (\d+)", parameter):
+                assert value % int(divisor[1]) == 0
+
+
+def leaves(nested, *path):
+    for index, value in enumerate(nested):
+        if isinstance(value, tuple):
+            yield from leaves(value, *path, index)
+        else:
+            yield (*path, index), value
 
 
 def test_a_kernel_for_aligned_tensors_is_not_reused_for_others():

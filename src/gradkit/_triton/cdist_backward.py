@@ -6,12 +6,14 @@ coordinates, a few chunks to each, and slices are threads that share its partner
 """
 
 import math
+from itertools import chain
 from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
+from gradkit._triton.cdist_forward import NARROW, vector_unit
 from gradkit._triton.cdist_forward import cdist as find_distances
 from gradkit._triton.cdist_terms import (
     add_quick_terms,
@@ -20,18 +22,27 @@ from gradkit._triton.cdist_terms import (
     quick_points,
     quick_total,
 )
+from gradkit._triton.facts import (
+    common_unit,
+    marked_strides,
+    multiple,
+    multiples,
+    one_or_multiple,
+    whole_unit,
+)
 from gradkit._triton.launch import ALL_REGISTERS, Launch, planned, program_number
 from gradkit._triton.layout import (
     ENOUGH_WARPS,
+    LONG,
     WARP,
     block_for,
     block_indices,
     ceil_div,
-    common_unit,
     fold,
-    in_units,
     offsets,
+    padded,
     pick,
+    size_to_fit,
 )
 from gradkit._triton.powers import register_cost, rounded_order
 from gradkit._triton.storage import load, store, zeros_for
@@ -145,28 +156,48 @@ def _plan(
     )
     partners = math.prod(partner_sizes)
 
+    # The pairs' values run along the partners, or down the rows for x2's gradient.
+    row_strides = [tensor.stride(-2) if rows > 1 else 0 for tensor in (grad, cdist)]
+    down, pair_unit = 1 in row_strides, 1
+    if width <= NARROW:
+        strides = chain(row_strides, *partner_strides[1:], grad.stride()[:-2], cdist.stride()[:-2])
+        length = rows if down else partner_sizes[0]
+        pair_unit = whole_unit(grad, length, *(stride for stride in strides if stride != 1))
+    row_unit, partner_unit = (pair_unit, 1) if down else (1, pair_unit)
+
     kept_batches = math.prod(pick(batch, kept))
     # At p = inf a term needs two of its pair's values. Partners in several batches take divisions.
     cost = register_cost(x1, order) * (2 if order == math.inf else 1)
     cost *= 4 if len(partner_sizes) > 1 else 1
+    if width <= _CHUNKS and pair_unit == 1:
+        cost = max(cost, 2)  # A thread loads all of its own pairs, with a pointer for each.
     tile = _tile(kept_batches, rows, partners, x2, cost, order)
     grid = (ceil_div(width, tile.chunks * tile.lanes), ceil_div(rows, tile.rows), kept_batches)
     step = tile.unroll * tile.slices
     shares, steps = split_steps(ceil_div(partners, step), math.prod(grid) * tile.warps, least=4)
 
     share_stride, *sum_strides = share_strides(out, shares)
-    batch_layout = fold(
+    batch_sizes, *batch_strides = fold(
         pick(batch, kept),
         *(pick(tensor.stride(), kept) for tensor in (x1, x2, grad, cdist)),
         pick(sum_strides, kept),
     )
+
+    x1_unit, x2_unit = vector_unit(x1), vector_unit(x2)
+    sum_unit = common_unit(out, width, share_stride, *sum_strides[:-1])
+    units = (x1_unit, x2_unit, pair_unit, pair_unit, sum_unit)
+
     backward = Launch(
         _backward,
         math.prod(grid) * shares,
-        *(x1.stride()[-2:], x2.stride(-1), grad.stride(-2), cdist.stride(-2)),
-        (*sum_strides[-2:], share_stride),
-        *(*batch_layout, partner_sizes, *partner_strides),
-        *(rows, partners, width, steps, grid, p),
+        *(marked_strides(x1.stride()[-2:], x1_unit), one_or_multiple(x2.stride(-1))),
+        *(one_or_multiple(stride, pair_unit) for stride in row_strides),
+        marked_strides((share_stride, *sum_strides[-2:]), sum_unit),
+        *(batch_sizes, *map(multiples, batch_strides, units)),
+        (multiple(partner_sizes[0], partner_unit), *partner_sizes[1:]),
+        *map(marked_strides, partner_strides, units[1:]),
+        *(multiple(rows, row_unit), multiple(partners, partner_unit)),
+        *(multiple(width, common_unit(x1, width)), steps, (one_or_multiple(grid[0]), *grid[1:]), p),
         ORDER=order,
         CHUNKS=tile.chunks,
         ROWS=tile.rows,
@@ -175,19 +206,33 @@ def _plan(
         UNROLL=tile.unroll,
         # The bound has less room to spare where the terms take logarithms.
         RUN=RUN if order is None else 2 * RUN,
-        UNIT=_unit(x2),
         num_warps=tile.warps,
         maxnreg=ALL_REGISTERS,
     )
     return SharedSum(backward, out, shares)
 
 
-def _unit(points: torch.Tensor) -> int:
-    return common_unit(points.shape[-1], *points.stride()[:-1])
-
-
 def _tile(
     batches: int, rows: int, partners: int, x2: torch.Tensor, cost: int, order: float | None
+) -> _Tile:
+    width = x2.shape[-1]
+    usual = _fitted_tile(LONG, LONG, x2, cost, order, sliced=False)
+    tiles = batches * ceil_div(rows, usual.rows) * ceil_div(width, usual.chunks * usual.lanes)
+    # For more threads, slices come first: fewer rows would load each partner more often. Narrow
+    # points leave many slices to a warp as it is.
+    sliced = tiles * usual.warps < ENOUGH_WARPS and width > NARROW
+    if sliced:
+        usual = _fitted_tile(LONG, LONG, x2, cost, order, sliced)
+    step, pair_cost = usual.unroll * usual.slices, batches * width * cost
+    return _fitted_tile(
+        size_to_fit(rows, usual.rows, pair_cost * padded(partners, step)),
+        size_to_fit(partners, step, pair_cost * padded(rows, usual.rows)),
+        *(x2, cost, order, sliced),
+    )
+
+
+def _fitted_tile(
+    rows: int, partners: int, x2: torch.Tensor, cost: int, order: float | None, sliced: bool
 ) -> _Tile:
     width = x2.shape[-1]
     most_chunks = _CHUNKS // 2 if x2.dtype is torch.float64 else _CHUNKS
@@ -195,24 +240,15 @@ def _tile(
     chunks = min(most_chunks, tile_width)
     lanes = tile_width // chunks
     most_unroll = _UNROLL if lanes == WARP else _UNROLL // 2
-    if lanes > 1 and (x2.stride(-1) != 1 or _unit(x2) < chunks):
+    if lanes > 1 and (x2.stride(-1) != 1 or vector_unit(x2) < chunks):
         most_unroll = 2  # Partners that are not read in vectors take a pointer for each value.
     unroll = block_for(partners, max(1, most_unroll // cost))
-    most_rows = _ROWS if order is not None and cost < _UNROLL else _ROWS // 2
+    # Narrow points leave each thread many pairs to load, which may take a pointer each.
+    plain = order is not None and cost < _UNROLL and width > NARROW
+    most_rows = _ROWS if plain else _ROWS // 2
     most_rows = max(1, min(most_rows, _PAIRS * lanes // (unroll * cost)))
     own_rows = block_for(min(rows, 2 * partners), most_rows)
-
-    # For more threads, slices come first: fewer rows would load each partner more often.
-    most_slices = block_for(ceil_div(partners, unroll), _MOST_THREADS // lanes)
-    slices = min(most_slices, WARP // lanes)
-    all_lanes = batches * ceil_div(width, tile_width) * lanes
-    while all_lanes * slices * ceil_div(rows, own_rows) < ENOUGH_WARPS * WARP:
-        if slices < most_slices:
-            slices *= 2
-        elif own_rows > 2:
-            own_rows //= 2
-        else:
-            break
+    slices = block_for(ceil_div(partners, unroll), (_MOST_THREADS if sliced else WARP) // lanes)
     tile_rows = block_for(rows, own_rows * max(1, _THREADS // (lanes * slices)))
     warps = ceil_div(lanes * slices * max(1, tile_rows // own_rows), WARP)
     return _Tile(chunks, tile_rows, slices, lanes, unroll, warps)
@@ -354,11 +390,7 @@ def _backward(
     LANES: tl.constexpr,
     UNROLL: tl.constexpr,
     RUN: tl.constexpr,
-    UNIT: tl.constexpr,
 ) -> None:
-    width = in_units((width,), UNIT)[0]
-    x2_batch_strides = in_units(x2_batch_strides, UNIT)
-    x2_partner_strides = in_units(x2_partner_strides, UNIT)
     program = program_number(first_program)
     coordinate = block_indices(program % grid[0], CHUNKS * LANES)[None, :]
     row = block_indices(program // grid[0] % grid[1], ROWS)
@@ -384,5 +416,5 @@ def _backward(
     if again:
         total = _careful_sums(points, sources, (first * UNROLL, last * UNROLL), zero, order, ORDER)
 
-    sums += offsets(batch, batch_sizes, sum_batch_strides) + share * sum_strides[2]
-    store(sums + row[:, None] * sum_strides[0] + coordinate * sum_strides[1], total, mask)
+    sums += offsets(batch, batch_sizes, sum_batch_strides) + share * sum_strides[0]
+    store(sums + row[:, None] * sum_strides[1] + coordinate * sum_strides[2], total, mask)

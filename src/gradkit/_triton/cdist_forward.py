@@ -12,15 +12,19 @@ import triton
 import triton.language as tl
 
 from gradkit._triton.estimates import flushed_exp2
+from gradkit._triton.facts import common_unit, marked_strides, multiple, multiples, whole_unit
 from gradkit._triton.launch import ALL_REGISTERS, Launch, planned, program_number
 from gradkit._triton.layout import (
     ENOUGH_WARPS,
+    LONG,
     WARP,
     block_for,
     block_indices,
     ceil_div,
     fold,
     offsets,
+    padded,
+    size_to_fit,
 )
 from gradkit._triton.powers import (
     log2_parts,
@@ -30,7 +34,7 @@ from gradkit._triton.powers import (
     times_power,
 )
 from gradkit._triton.storage import compute_dtype, load, store, zeros_for
-from gradkit._triton.summation import INF, RUN, carry, split_steps, tree_sum
+from gradkit._triton.summation import INF, RUN, carry, share_strides, split_steps, tree_sum
 from gradkit._triton.unrolling import unrolled
 
 _THREADS = 128
@@ -42,6 +46,12 @@ _UNROLL = 8
 # The most float32 values that a thread loads in a step.
 _VALUES = 32
 _RUN = tl.constexpr(2 * RUN)
+
+# Up to this width, moving a pair's values takes about as long as its arithmetic.
+NARROW = 16
+_NARROW_ROWS = 4
+# A thread joins up to this many shares of a norm. More take a whole program.
+_FEW_SHARES = 32
 
 
 class _Tile(NamedTuple):
@@ -63,50 +73,105 @@ def cdist(
     if shares == 1:
         distances(x1, x2, out)
         return
-    norms = out.new_empty((*out.shape, shares), dtype=compute_dtype(out.dtype))
+    norms = out.new_empty((shares, *out.shape), dtype=compute_dtype(out.dtype))
     distances(x1, x2, norms)
     # A norm is the norm of its parts' norms, and a count the sum of their counts.
-    cdist(norms, norms.new_zeros((1, shares)), out.unsqueeze(-1), rounded_order(p, x1)[0] or 1.0)
+    operands = norms.movedim(0, -1), norms.new_zeros((1, shares)), out.unsqueeze(-1)
+    _plan_join(*operands, rounded_order(p, x1)[0] or 1.0)(*operands)
 
 
 @planned
 def _plan(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, p: float) -> tuple[Launch, int]:
     """The launch, and how many shares of the coordinates it gives a norm of their own."""
     *batch, rows, columns = out.shape
+    batches, width = math.prod(batch), x1.shape[-1]
+    tile = _tile(batches, rows, columns, width, register_cost(x1, rounded_order(p, x1)[1]))
+    tiles = batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.chunks * tile.lanes)
+    shares, steps = split_steps(ceil_div(width, tile.unroll * tile.slices), tiles, least=32)
+    return _launch(x1, x2, out, p, tile, shares, steps, steady=True), shares
+
+
+@planned
+def _plan_join(norms: torch.Tensor, origin: torch.Tensor, out: torch.Tensor, p: float) -> Launch:
+    """The number of shares follows the number of pairs, so it chooses between two tiles only."""
+    shares = norms.shape[-1]
+    slices = _THREADS if shares > _FEW_SHARES else 1
+    tile = _Tile(1, slices, _THREADS // slices, 1, 2, _THREADS // WARP)
+    return _launch(
+        norms, origin, out, p, tile, 1, ceil_div(shares, tile.unroll * slices), steady=False
+    )
+
+
+def _launch(
+    x1: torch.Tensor,
+    x2: torch.Tensor,
+    out: torch.Tensor,
+    p: float,
+    tile: _Tile,
+    shares: int,
+    steps: int,
+    steady: bool,
+) -> Launch:
+    """Unless the width is `steady` from call to call, the compiler learns nothing of it."""
+    *batch, rows, columns = out.shape
     width = x1.shape[-1]
     p, order = rounded_order(p, x1)
     x1, x2 = x1.expand(*batch, rows, width), x2.expand(*batch, columns, width)
-
-    batches = math.prod(batch)
-    tile = _tile(batches, rows, columns, width, register_cost(x1, order))
-    grid = (ceil_div(columns, tile.chunks * tile.lanes), ceil_div(rows, tile.rows), batches)
-    step = tile.unroll * tile.slices
-    shares, steps = split_steps(ceil_div(width, step), math.prod(grid), least=32)
-
-    strides = out.stride()
-    if shares > 1:
-        strides = tuple(shares * math.prod(out.shape[axis + 1 :]) for axis in range(out.ndim))
-    batch_layout = fold(tuple(batch), x1.stride()[:-2], x2.stride()[:-2], strides[:-2])
-    distances = Launch(
+    grid = (
+        ceil_div(columns, tile.chunks * tile.lanes),
+        ceil_div(rows, tile.rows),
+        math.prod(batch),
+    )
+    strides = share_strides(out, shares)
+    batch_sizes, *batch_strides = fold(
+        tuple(batch), x1.stride()[:-2], x2.stride()[:-2], strides[1:-2]
+    )
+    units = [1, 1, 1]
+    if steady:
+        units[:2] = vector_unit(x1), vector_unit(x2)
+        if width <= NARROW:
+            units[2] = whole_unit(out, columns, *strides[:-1])
+    matrices = x1.stride()[-2:], x2.stride()[-2:], strides[-2:]
+    return Launch(
         _distances,
         math.prod(grid) * shares,
-        *(x1.stride()[-2:], x2.stride()[-2:], strides[-2:]),
-        *(*batch_layout, rows, columns, width, steps, grid, p),
+        *map(marked_strides, matrices, units),
+        *(multiple(strides[0], units[2]), batch_sizes, *map(multiples, batch_strides, units)),
+        *(rows, multiple(columns, units[2]), multiple(width, max(units[:2])), steps, grid, p),
         ORDER=order,
         CHUNKS=tile.chunks,
         SLICES=tile.slices,
         ROWS=tile.rows,
         LANES=tile.lanes,
         UNROLL=tile.unroll,
-        ONE_STEP=width <= step,
-        SHARED=shares > 1,
+        ONE_STEP=steady and width <= tile.unroll * tile.slices,
         num_warps=tile.warps,
         maxnreg=ALL_REGISTERS,
     )
-    return distances, shares
+
+
+def vector_unit(points: torch.Tensor) -> int:
+    return common_unit(points, points.shape[-1], *points.stride()[:-1])
 
 
 def _tile(batches: int, rows: int, columns: int, width: int, cost: int) -> _Tile:
+    # Narrow points have no loop to hide a wait in, so a smaller tile lets more programs take turns.
+    most_rows = min(_ROWS // cost, _NARROW_ROWS if width <= NARROW else _ROWS)
+    usual = _fitted_tile(LONG, LONG, width, cost, most_rows)
+    side = usual.chunks * usual.lanes
+    warps = batches * ceil_div(rows, usual.rows) * ceil_div(columns, side) * usual.warps
+    # With too few warps to fill the GPU, a thread takes fewer rows. A narrow call is soon over.
+    if warps < ENOUGH_WARPS and width > NARROW:
+        most_rows = min(most_rows, 2)
+    pair_cost = batches * width * cost
+    return _fitted_tile(
+        size_to_fit(rows, usual.rows, pair_cost * padded(columns, side)),
+        size_to_fit(columns, side, pair_cost * padded(rows, usual.rows)),
+        *(width, cost, most_rows),
+    )
+
+
+def _fitted_tile(rows: int, columns: int, width: int, cost: int, most_rows: int) -> _Tile:
     unroll = block_for(width, max(2, _UNROLL // cost))
     row_threads = block_for(rows, _THREADS // block_for(columns, _LANES))
     lanes = block_for(columns, _THREADS // row_threads)
@@ -116,10 +181,7 @@ def _tile(batches: int, rows: int, columns: int, width: int, cost: int) -> _Tile
     # A thread loads up to this many points of either set, and shares them across the tile.
     points = max(1, _VALUES // (2 * unroll * cost))
     chunks = block_for(ceil_div(columns, lanes), min(_CHUNKS, points * row_threads))
-    own_rows = block_for(ceil_div(rows, row_threads), min(_ROWS // cost, points * lanes))
-    across = batches * ceil_div(columns, chunks * lanes) * warps
-    while own_rows > 2 and across * ceil_div(rows, own_rows * row_threads) < ENOUGH_WARPS:
-        own_rows //= 2
+    own_rows = block_for(ceil_div(rows, row_threads), min(most_rows, points * lanes))
     return _Tile(chunks, slices, own_rows * row_threads, lanes, unroll, warps)
 
 
@@ -258,7 +320,9 @@ def _scaled_norm(
     unit = largest
     if ORDER is not None:
         unit = tl.maximum(largest, smallest_normal(zero))  # So that it has a reciprocal.
-    norm = _root(unit, _total(points, zero, unit, p, ORDER, UNROLL, ONE_STEP), p, ORDER)
+    total = _total(points, zero, unit, p, ORDER, UNROLL, ONE_STEP)
+    # A lone difference is its own norm. At a tiny p the root would magnify an estimate of log2(1).
+    norm = tl.where(total == 1, unit, _root(unit, total, p, ORDER))
     return tl.where((largest > 0) & (largest < INF), norm, largest)
 
 
@@ -283,6 +347,7 @@ def _distances(
     x1_strides: tl.tuple,
     x2_strides: tl.tuple,
     norm_strides: tl.tuple,
+    share_stride: tl.tensor,
     batch_sizes: tl.tuple,
     x1_batch_strides: tl.tuple,
     x2_batch_strides: tl.tuple,
@@ -300,7 +365,6 @@ def _distances(
     LANES: tl.constexpr,
     UNROLL: tl.constexpr,
     ONE_STEP: tl.constexpr,
-    SHARED: tl.constexpr,
 ) -> None:
     program = program_number(first_program)
     column = block_indices(program % grid[0], CHUNKS * LANES)
@@ -338,7 +402,5 @@ def _distances(
                 norm = tl.where(ordinary, norm, scaled)
 
     norm = tl.reshape(tl.permute(norm, (1, 2, 0)), (ROWS, CHUNKS * LANES))
-    norms += offsets(batch, batch_sizes, norm_batch_strides)
-    if SHARED:
-        norms += share
+    norms += offsets(batch, batch_sizes, norm_batch_strides) + share * share_stride
     store(norms + row[:, None] * norm_strides[0] + column[None, :] * norm_strides[1], norm, mask)

@@ -11,6 +11,13 @@ import torch
 import triton
 import triton.language as tl
 
+from gradkit._triton.facts import (
+    VECTOR_BYTES,
+    common_unit,
+    marked_strides,
+    multiple,
+    one_or_multiple,
+)
 from gradkit._triton.group_ends import check_ends, ends_on_device, group_of, group_of_one, rows_of
 from gradkit._triton.launch import (
     Launch,
@@ -21,13 +28,13 @@ from gradkit._triton.launch import (
     program_number,
 )
 from gradkit._triton.layout import (
+    ACCESS_COST,
     WARP,
     Ints,
     block_for,
     block_indices,
     ceil_div,
-    common_unit,
-    in_units,
+    size_to_fit,
 )
 from gradkit._triton.storage import compute_dtype, load, store
 from gradkit._triton.summation import RUN, sum_rows
@@ -37,7 +44,6 @@ _ADD_TILE = 2048
 _ADD_COLUMNS = 128
 
 # A piece is read a tile at a time, 16 bytes to a thread, with several tiles in flight.
-_VECTOR_BYTES = 16
 _ROW_BYTES = 512
 _WARPS = 2
 _LOADS = 8
@@ -77,15 +83,15 @@ def _plan_add(
     columns = block_for(width, _ADD_COLUMNS)
     # With nothing to write, one program still checks the ends.
     across = max(1, ceil_div(width, columns))
+    unit = common_unit(x, width, *_strides(x)[:2], bias.stride(0), *_strides(out)[:2])
     return Launch(
         _add,
         max(1, ceil_div(rows, _ADD_TILE // columns)) * across,
-        *(_strides(x), bias.stride(), _strides(out)),
-        *(_stride_of(ends), len(bias), rows, width, across),
+        *(marked_strides(each, unit) for each in (_strides(x), bias.stride(), _strides(out))),
+        *(_stride_of(ends), len(bias), rows, multiple(width, unit), one_or_multiple(across)),
         PADDED=bool(padded),
         ROWS=_ADD_TILE // columns,
         COLUMNS=columns,
-        UNIT=common_unit(width, *_strides(x)[:2], bias.stride(0), *_strides(out)[:2]),
         debug=True,
     )
 
@@ -116,27 +122,33 @@ def _plan_grad(
     longest = rows // groups if ends is None else rows
     # Short groups get a short tile.
     tall = longest if ends is None else 2 * rows // groups
-    warp_rows = max(1, WARP * _VECTOR_BYTES // size // columns)
-    tile_rows = max(1, _WARPS * WARP * _VECTOR_BYTES // size // columns)
+    warp_rows = max(1, WARP * VECTOR_BYTES // size // columns)
+    tile_rows = max(1, _WARPS * WARP * VECTOR_BYTES // size // columns)
     tile_rows = min(tile_rows, max(warp_rows, block_for(tall // _LOADS, tile_rows)))
-    loads = block_for(ceil_div(longest, tile_rows), _LOADS)
+    fitted = size_to_fit(longest, _LOADS * tile_rows, ACCESS_COST * groups * width)
+    loads = block_for(ceil_div(fitted, tile_rows), _LOADS)
     piece_rows = min(max(_LEAST_PIECE, _PIECE_BYTES // size // columns), RUN * _LOADS * tile_rows)
     marks = (rows - 1) // piece_rows if longest > piece_rows and width else 0
-    grouping = (_stride_of(ends), groups, rows, width)
     overlap = marks > 0 and can_overlap()
-    unit = common_unit(width, *strides[:2], out.stride(0))
+    unit = common_unit(grad_y, width, *strides[:2], out.stride(0))
+    grouping = (
+        marked_strides(out.stride(), unit),
+        _stride_of(ends),
+        groups,
+        rows,
+        multiple(width, unit),
+    )
     sum_pieces = Launch(
         _sum_pieces,
         (groups + marks) * across,
-        *(strides, out.stride(), *grouping, marks, across),
+        *(marked_strides(strides, unit), *grouping, marks, one_or_multiple(across)),
         PADDED=bool(padded),
         PIECE=piece_rows,
         ROWS=tile_rows,
         COLUMNS=columns,
         LOADS=loads,
-        UNIT=unit,
         OVERLAP=overlap,
-        num_warps=ceil_div(tile_rows * columns * size, WARP * _VECTOR_BYTES),
+        num_warps=ceil_div(tile_rows * columns * size, WARP * VECTOR_BYTES),
         maxnreg=_REGISTERS,
         debug=True,
     )
@@ -145,20 +157,18 @@ def _plan_grad(
         columns = block_for(width, _PARTIALS_COLUMNS)
         across = ceil_div(width, columns)
         # A few programs have the GPU to themselves, and finish sooner with a taller tile.
-        most_rows = _PARTIALS_ROWS * (4 if 16 * groups * across < _PARTIALS_PROGRAMS else 1)
-        tile_rows = block_for(ceil_div(longest, piece_rows * _LOADS), most_rows)
+        tile_rows = _PARTIALS_ROWS * (4 if 16 * groups * across < _PARTIALS_PROGRAMS else 1)
         batch = min(groups, ceil_div(groups * across, _PARTIALS_PROGRAMS))
         add_pieces = Launch(
             _add_pieces,
             ceil_div(groups, batch) * across,
-            *(out.stride(), *grouping, batch, across),
+            *(*grouping, batch, one_or_multiple(across)),
             PIECE=piece_rows,
             ROWS=tile_rows,
             COLUMNS=columns,
             LOADS=_LOADS,
-            UNIT=unit,
             OVERLAP=overlap,
-            num_warps=ceil_div(tile_rows * columns * 4, WARP * _VECTOR_BYTES),
+            num_warps=ceil_div(tile_rows * columns * 4, WARP * VECTOR_BYTES),
             maxnreg=_REGISTERS,
             launch_pdl=overlap,
         )
@@ -175,12 +185,6 @@ def _strides(tensor: torch.Tensor) -> Ints:
         return (0, *tensor.stride())
     group, row, column = tensor.stride()
     return group - tensor.shape[1] * row, row, column
-
-
-@triton.jit
-def _rows_in_units(strides: tl.tuple, UNIT: tl.constexpr) -> tl.tuple:
-    gap, row = in_units(strides[:2], UNIT)
-    return gap, row, strides[2]
 
 
 @triton.jit
@@ -201,11 +205,8 @@ def _add(
     PADDED: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    UNIT: tl.constexpr,
 ) -> None:
     check_ends(ends, ends_stride, groups, rows, PADDED)
-    x_strides, out_strides = _rows_in_units(x_strides, UNIT), _rows_in_units(out_strides, UNIT)
-    width, bias_stride = in_units((width, bias_strides[0]), UNIT)
     program = program_number(first_program)
     row = block_indices(program // across, ROWS)[:, None]
     column = block_indices(program % across, COLUMNS)[None, :]
@@ -218,7 +219,7 @@ def _add(
         values = load(x, mask)  # It arrives during the search.
         group = group_of(row, ends, ends_stride, groups, rows)
     grouped = group < groups
-    shift = load(bias + group * bias_stride + column * bias_strides[1], mask & grouped)
+    shift = load(bias + group * bias_strides[0] + column * bias_strides[1], mask & grouped)
     targets = out + group * out_strides[0] + row * out_strides[1] + column * out_strides[2]
     store(targets, tl.where(grouped, values + shift, values), mask)
 
@@ -249,7 +250,6 @@ def _sum_pieces(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     LOADS: tl.constexpr,
-    UNIT: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """A task for each mark, which is a multiple of PIECE, and one for each group's first piece.
@@ -259,8 +259,6 @@ def _sum_pieces(
     """
     let_next_start(OVERLAP)
     check_ends(ends, ends_stride, groups, rows, PADDED)
-    strides = _rows_in_units(strides, UNIT)
-    width, out_stride = in_units((width, out_strides[0]), UNIT)
     program = program_number(first_program)
     task, column = program // across, block_indices(program % across, COLUMNS)
     group, mark = task - marks, (task + 1) * PIECE
@@ -274,7 +272,7 @@ def _sum_pieces(
         count = tl.minimum(end - top, PIECE).to(tl.int32)
         total = sum_rows(columns, column < width, count, strides[1], ROWS, LOADS, COMPENSATED=False)
         if end - start <= PIECE:
-            store(out + group * out_stride + column * out_strides[1], total, column < width)
+            store(out + group * out_strides[0] + column * out_strides[1], total, column < width)
         else:
             partial = _first_partial(start, PIECE) + piece
             tl.store(partials + partial * width + column, total, column < width)
@@ -297,11 +295,9 @@ def _add_pieces(
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     LOADS: tl.constexpr,
-    UNIT: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """Most of many groups have one piece and need nothing, so a program looks at several."""
-    width, out_stride = in_units((width, out_strides[0]), UNIT)
     program = program_number(first_program)
     column = block_indices(program % across, COLUMNS)
     first = program // across * batch
@@ -313,4 +309,4 @@ def _add_pieces(
             columns = partials + _first_partial(start, PIECE) * width + column
             pieces = (end - start + (PIECE - 1)) // PIECE
             total = sum_rows(columns, column < width, pieces, width, ROWS, LOADS, COMPENSATED=True)
-            store(out + group * out_stride + column * out_strides[1], total, column < width)
+            store(out + group * out_strides[0] + column * out_strides[1], total, column < width)

@@ -12,6 +12,9 @@ import triton.language as tl
 from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 from triton.runtime import driver
 
+from gradkit._triton import compilation
+from gradkit._triton.facts import VECTOR_BYTES, separate
+
 # Triton makes this choice for its own library functions when it is first imported.
 INTERPRETED = not isinstance(tl.sum, triton.JITFunction)
 IN_INTERPRETER = tl.constexpr(INTERPRETED)
@@ -21,14 +24,6 @@ MAX_PROGRAMS = 2**30
 
 # A thread's most registers. With no stated limit, the assembler spills to fit one more program.
 ALL_REGISTERS = 255
-
-_OPTIONS = {
-    # The error bounds count each rounding that is written, and need subnormals.
-    "enable_fp_fusion": False,
-    "enable_reflect_ftz": False,
-    # Otherwise `debug=True`, which turns our assertions on, would add one to every 32-bit sum.
-    "sanitize_overflow": False,
-}
 
 # The interpreter keeps the running program's number in a global.
 _interpreter_lock = threading.Lock()
@@ -65,28 +60,43 @@ class Launch:
     """A kernel with every argument but its tensors, whose device and types must not vary.
 
     The kernel takes `first_program` for `program_number`, the tensors, `scalars` and `keywords`.
+    Scalars may be marked with `facts`. The last tensor is never None.
     """
 
     def __init__(self, kernel: Any, programs: int, *scalars: Any, **keywords: Any) -> None:
-        self._kernel, self._programs = kernel, programs
-        self._scalars, self._keywords = scalars, keywords
-        self._rest = (*scalars, *(keywords[name] for name in kernel.arg_names if name in keywords))
-        # Triton compiles for the pointers' alignment too. Its own look-up goes over every argument.
-        self._compiled: dict[tuple[bool, ...], Callable[..., None]] = {}
+        self._kernel, self._programs, self._keywords = kernel, programs, keywords
+        self._scalars, self._kinds = separate(scalars)
+        constants = [keywords[name] for name in kernel.arg_names if name in keywords]
+        self._rest = (*self._scalars, *constants)
+        # For each alignment of the pointers, what starts each part of the grid.
+        self._starts: dict[tuple[bool, ...], list[Callable[..., None]]] = {}
 
-    def __call__(self, *tensors: torch.Tensor | None) -> None:
-        aligned = tuple([tensor is None or tensor.data_ptr() % 16 == 0 for tensor in tensors])
-        if start := self._compiled.get(aligned):
-            start(0, *tensors, *self._rest)
+    def __call__(self, *tensors: Any) -> None:
+        if INTERPRETED:
+            with _interpreter_lock, np.errstate(all="ignore"):
+                for first, grid in self._parts():
+                    self._kernel[grid](first, *tensors, *self._scalars, **self._keywords)
             return
-        for first in range(0, self._programs, MAX_PROGRAMS):
-            grid = (min(self._programs - first, MAX_PROGRAMS), 1, 1)
-            start = functools.partial(self._kernel[grid], first, *tensors, *self._scalars)
-            if INTERPRETED:
-                with _interpreter_lock, np.errstate(all="ignore"):
-                    start(**self._keywords)
-            elif (compiled := start(**self._keywords, **_OPTIONS)) and grid[0] == self._programs:
-                self._compiled[aligned] = compiled[grid]
+        # Given a tensor, Triton would ask the driver about its address on each call.
+        addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
+        aligned = tuple([address % VECTOR_BYTES == 0 for address in addresses])
+        if (starts := self._starts.get(aligned)) is None:
+            starts = self._starts[aligned] = self._compile(tensors)
+        for start in starts:
+            start(*addresses, *self._rest)
+
+    def _parts(self) -> list[tuple[int, tuple[int, int, int]]]:
+        """Each launch's first program and grid."""
+        firsts = range(0, self._programs, MAX_PROGRAMS)
+        return [(first, (min(self._programs - first, MAX_PROGRAMS), 1, 1)) for first in firsts]
+
+    def _compile(self, tensors: tuple[Any, ...]) -> list[Callable[..., None]]:
+        if self._programs == 0:
+            return []
+        kinds = ("i64", *map(compilation.pointer_kind, tensors), *self._kinds)
+        keywords = tuple(self._keywords.items())
+        code = compilation.compiled(self._kernel, kinds, keywords, tensors[-1].device)
+        return [functools.partial(code[grid], first) for first, grid in self._parts()]
 
 
 def can_overlap() -> bool:

@@ -1,6 +1,5 @@
 """From shapes and strides to tiles and offsets."""
 
-import math
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -12,6 +11,13 @@ Ints: TypeAlias = tuple[int, ...]
 WARP = 32
 # About two for each scheduler of the largest GPUs. Tiles shrink until a call has this many.
 ENOUGH_WARPS = 1024
+# The padding that is not worth a kernel of its own, in cdist's plainest terms. By their count of
+# instructions a large GPU does as many in some 10 us, well below the host's time for a call.
+FREE_PADDING = 2**26
+# What a padded load or store counts as, in a kernel that memory limits.
+ACCESS_COST = 32
+# A size that fills any tile.
+LONG = 2**40
 
 
 def fold(shape: Ints, *strides: Ints) -> tuple[Ints, ...]:
@@ -49,18 +55,28 @@ def block_for(count: int, limit: int) -> int:
     return side
 
 
-def common_unit(*counts: int) -> int:
-    """The longest vector, of up to 8 elements, that divides all of these sizes and strides."""
-    return math.gcd(8, *counts)
+def padding_matters(padding: int, cost: int) -> bool:
+    return padding * cost > FREE_PADDING
 
 
-@triton.jit
-def in_units(counts: tl.tuple, UNIT: tl.constexpr) -> tl.tuple:
-    """The same numbers, now known to be multiples of their `common_unit`.
+def size_to_fit(count: int, side: int, cost: int) -> int:
+    """The size to choose a tile for, on an axis that varies from call to call.
 
-    By itself Triton notes only multiples of 16, and loads any other row an element at a time.
+    It is `LONG`, which gets the usual tile of this `side`, unless the padding matters at `cost`
+    for each element. So only large calls with a short axis compile a tile of their own, and they
+    share it with as many sizes as they can afford to.
     """
-    return [count // UNIT * UNIT for count in counts] if UNIT > 1 else counts
+    if not padding_matters(-count % side, cost):
+        return LONG
+    while side >= 4 * count:
+        side //= 4
+        if not padding_matters(side - count, cost):
+            return side
+    return count
+
+
+def padded(count: int, side: int) -> int:
+    return ceil_div(count, side) * side
 
 
 @triton.jit

@@ -18,7 +18,7 @@ def rounded_order(p: float, points: torch.Tensor) -> tuple[float, float | None]:
     if points.dtype is not torch.float64:
         with np.errstate(over="ignore"):
             p = float(np.float32(p))
-    return p, abs(p) if p in _OWN_ARITHMETIC else None
+    return float(p), abs(p) if p in _OWN_ARITHMETIC else None
 
 
 def register_cost(points: torch.Tensor, order: float | None) -> int:

@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from gradkit._triton.launch import Launch, await_previous, can_overlap, program_number
-from gradkit._triton.layout import Ints, block_for, block_indices, ceil_div, fold, halved, offsets
+from gradkit._triton.layout import Ints, block_indices, ceil_div, fold, halved, offsets
 from gradkit._triton.storage import compute_dtype, load, store, zeros_for
 
 INF = tl.constexpr(math.inf)
@@ -19,8 +19,10 @@ RUN = 16
 # the device's count, so that the order of a sum is the same on all of them.
 _FULL_GRID = 1024
 
-_PARTIALS_TILE = 512
+_PARTIALS_TILE = 256
 _PARTIALS_LOADS = 8
+# More shares than this are also spread over as many of a program's threads.
+_MANY_SHARES = 32
 
 
 @triton.jit
@@ -106,17 +108,16 @@ class SharedSum:
         self._fill, self._shares, self._count = fill, shares, out.numel()
         if shares == 1:
             return
-        loads = block_for(shares, _PARTIALS_LOADS)
-        rows = ceil_div(shares, loads)
-        columns = block_for(self._count, _PARTIALS_TILE // block_for(rows, 32))
+        rows = _MANY_SHARES if shares > _MANY_SHARES else 1
+        columns = _PARTIALS_TILE // rows
         overlap = can_overlap()
         self._add = Launch(
             _add_partials,
             ceil_div(self._count, columns),
             *(shares, self._count, *fold(out.shape, out.stride())),
-            ROWS=block_for(rows, _PARTIALS_TILE // columns),
+            ROWS=rows,
             COLUMNS=columns,
-            LOADS=loads,
+            LOADS=_PARTIALS_LOADS,
             OVERLAP=overlap,
             launch_pdl=overlap,
         )

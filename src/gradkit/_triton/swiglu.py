@@ -6,6 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
+from gradkit._triton.facts import common_unit, marked_strides, multiple, whole_unit
 from gradkit._triton.launch import Launch, planned, program_number
 from gradkit._triton.layout import (
     WARP,
@@ -13,9 +14,7 @@ from gradkit._triton.layout import (
     block_for,
     block_indices,
     ceil_div,
-    common_unit,
     fold,
-    in_units,
     offsets,
     pick,
 )
@@ -59,13 +58,19 @@ def _plan(*tensors: torch.Tensor) -> Launch:
     """The results come first: one for the forward, and two for the gradient."""
     columns, (sizes, *strides) = _layout(tensors[0].shape, *(each.stride() for each in tensors))
     height, rows = math.prod(sizes[1:]), _TILE // columns
+    # A tensor is read in vectors along the columns, or else down the rows.
+    along = [stride for steps in strides if steps[0] == 1 for stride in steps[1:]]
+    down = [s for steps in strides if steps[0] > 1 and steps[1] == 1 for s in steps if s != 1]
+    unit = common_unit(tensors[0], sizes[0], *along)
+    row_unit = whole_unit(tensors[0], sizes[1], *down) if down else 1
     return Launch(
         _forward if len(tensors) == 3 else _backward,
         ceil_div(height, rows) * ceil_div(sizes[0], columns),
-        *(height, sizes, *strides),
+        multiple(height, row_unit),
+        (multiple(sizes[0], unit), multiple(sizes[1], row_unit), *sizes[2:]),
+        *(marked_strides(steps, unit if steps[0] == 1 else row_unit) for steps in strides),
         ROWS=rows,
         COLUMNS=columns,
-        UNIT=common_unit(sizes[0], *(stride for steps in strides for stride in steps[1:])),
         num_warps=_WARPS,
     )
 
@@ -78,7 +83,7 @@ def _layout(shape: Ints, *strides: Ints) -> tuple[int, tuple[Ints, ...]]:
     order = sorted(range(len(shape)), key=lambda axis: -strides[0][axis])
     sizes, *folded = fold(pick(shape, order), *(pick(steps, order) for steps in strides))
     if len(sizes) == 1:
-        sizes, folded = (*sizes, 1), [(*steps, 0) for steps in folded]
+        return _TILE, ((*sizes, 1), *((*steps, 0) for steps in folded))
     for steps in folded:
         if steps[0] > 1 and 1 in steps:
             across = steps.index(1)
@@ -94,19 +99,18 @@ def _tile(
     sizes: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    UNIT: tl.constexpr,
 ) -> tuple[tuple[tl.tensor, tl.tensor], tl.tensor]:
     """This program's rows and columns, and which of their elements exist."""
     program = program_number(first_program)
     across = (tl.cast(sizes[0], tl.int64) + (COLUMNS - 1)) // COLUMNS
     row = block_indices(program // across, ROWS)[:, None]
     column = block_indices(program % across, COLUMNS)[None, :]
-    return (row, column), (row < height) & (column < in_units(sizes[:1], UNIT)[0])
+    return (row, column), (row < height) & (column < sizes[0])
 
 
 @triton.jit
-def _at(tile: tl.tuple, sizes: tl.tuple, strides: tl.tuple, UNIT: tl.constexpr) -> tl.tensor:
-    return offsets(tile[0], sizes[1:], in_units(strides[1:], UNIT)) + tile[1] * strides[0]
+def _at(tile: tl.tuple, sizes: tl.tuple, strides: tl.tuple) -> tl.tensor:
+    return offsets(tile[0], sizes[1:], strides[1:]) + tile[1] * strides[0]
 
 
 @triton.jit
@@ -140,13 +144,12 @@ def _forward(
     up_strides: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    UNIT: tl.constexpr,
 ) -> None:
-    tile, mask = _tile(first_program, height, sizes, ROWS, COLUMNS, UNIT)
-    a = load(gate + _at(tile, sizes, gate_strides, UNIT), mask)
-    b = load(up + _at(tile, sizes, up_strides, UNIT), mask)
+    tile, mask = _tile(first_program, height, sizes, ROWS, COLUMNS)
+    a = load(gate + _at(tile, sizes, gate_strides), mask)
+    b = load(up + _at(tile, sizes, up_strides), mask)
     s, _ = _sigmoids(a)
-    store(out + _at(tile, sizes, out_strides, UNIT), b * s * a, mask)
+    store(out + _at(tile, sizes, out_strides), b * s * a, mask)
 
 
 @triton.jit
@@ -166,13 +169,12 @@ def _backward(
     up_strides: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
-    UNIT: tl.constexpr,
 ) -> None:
-    tile, mask = _tile(first_program, height, sizes, ROWS, COLUMNS, UNIT)
-    g = load(y_grad + _at(tile, sizes, y_grad_strides, UNIT), mask)
-    a = load(gate + _at(tile, sizes, gate_strides, UNIT), mask)
-    b = load(up + _at(tile, sizes, up_strides, UNIT), mask)
+    tile, mask = _tile(first_program, height, sizes, ROWS, COLUMNS)
+    g = load(y_grad + _at(tile, sizes, y_grad_strides), mask)
+    a = load(gate + _at(tile, sizes, gate_strides), mask)
+    b = load(up + _at(tile, sizes, up_strides), mask)
     s, one_minus_s = _sigmoids(a)
     slope = s * tl.fma(a, one_minus_s, 1.0)
-    store(gate_grad + _at(tile, sizes, gate_grad_strides, UNIT), g * b * slope, mask)
-    store(up_grad + _at(tile, sizes, up_grad_strides, UNIT), g * s * a, mask)
+    store(gate_grad + _at(tile, sizes, gate_grad_strides), g * b * slope, mask)
+    store(up_grad + _at(tile, sizes, up_grad_strides), g * s * a, mask)

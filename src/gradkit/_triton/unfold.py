@@ -5,21 +5,33 @@ window at a time, at consecutive elements, and no position needs a division.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
+from gradkit._triton.facts import (
+    common_unit,
+    marked_strides,
+    multiple,
+    multiples,
+    one_or_multiple,
+    whole_unit,
+)
 from gradkit._triton.launch import Launch, planned, program_number
 from gradkit._triton.layout import (
+    ACCESS_COST,
+    LONG,
     block_for,
     block_indices,
     ceil_div,
-    common_unit,
     fold,
-    in_units,
     offsets,
+    padded,
+    padding_matters,
     pick,
+    size_to_fit,
 )
 from gradkit._triton.storage import load, store, zeros_for
 from gradkit._triton.summation import SharedSum, carry, share_strides, split_steps
@@ -33,6 +45,12 @@ _CROSS = 32
 # Windows of at least `_CELL_SIZE` elements get cells of up to `_CELL` positions.
 _CELL = 32
 _CELL_SIZE = 16
+
+
+class _Tile(NamedTuple):
+    lines: int
+    cells: int
+    places: int
 
 
 def unfold_grad(
@@ -58,13 +76,11 @@ def _plan(grad_out: torch.Tensor, out: torch.Tensor, dim: int, size: int, step: 
     lines, cells = math.prod(pick(out.shape, others)), ceil_div(length, cell)
     # Where memory runs across the lines, the tile has to be wide that way too.
     crosswise = any(out.shape[axis] > 1 and out.stride(axis) < out.stride(dim) for axis in others)
-    along = _TILE // block_for(lines, _CROSS) if crosswise else _TILE
-    tile_places = block_for(cell, along)
-    tile_cells = block_for(cells, along // tile_places)
-    tile_lines = block_for(lines, _TILE // (tile_places * tile_cells))
-    grid = (ceil_div(cell, tile_places), ceil_div(cells, tile_cells), ceil_div(lines, tile_lines))
     overlapping = ceil_div(size, step) + steps_in_cell - 1
-    terms = min(windows, overlapping)
+    tile = _tile(lines, cells, cell, crosswise, ACCESS_COST * (min(windows, overlapping) + 1))
+    grid = (ceil_div(cell, tile.places), ceil_div(cells, tile.cells), ceil_div(lines, tile.lines))
+    few_windows = padding_matters(overlapping - windows, ACCESS_COST * math.prod((*grid, *tile)))
+    terms = windows if few_windows else overlapping
     most_unroll = _UNROLL // 2 if out.dtype is torch.float64 else _UNROLL
     unroll = ceil_div(terms, ceil_div(terms, most_unroll))
     shares, runs = split_steps(ceil_div(terms, unroll), math.prod(grid), least=8)
@@ -73,23 +89,53 @@ def _plan(grad_out: torch.Tensor, out: torch.Tensor, dim: int, size: int, step: 
     line_sizes, line_strides, sum_line_strides = fold(
         pick(out.shape, others), pick(strides, others), pick(sum_strides, others)
     )
+    unit = common_unit(grad_out, size, step, strides[dim], *line_strides)
+    out_unit = whole_unit(out, length, step, share_stride, *sum_line_strides)
+    line_unit = 1
+    if crosswise and sum_line_strides[0] == 1:
+        line_unit = out_unit = whole_unit(
+            out, line_sizes[0], sum_strides[dim], share_stride, *sum_line_strides[1:]
+        )
     gather = Launch(
         _gather,
         math.prod(grid) * shares,
-        *(line_strides, strides[dim], strides[-1]),
-        *(sum_line_strides, sum_strides[dim], share_stride),
-        *(line_sizes, lines, length, windows, size, step, steps_in_cell, runs, grid),
-        LINES=tile_lines,
-        CELLS=tile_cells,
-        PLACES=tile_places,
+        *(marked_strides(line_strides, unit), *marked_strides((strides[dim], strides[-1]), unit)),
+        marked_strides(sum_line_strides, out_unit)
+        if crosswise
+        else multiples(sum_line_strides, out_unit),
+        *(one_or_multiple(sum_strides[dim], line_unit), multiple(share_stride, out_unit)),
+        *((multiple(line_sizes[0], line_unit), *line_sizes[1:]), multiple(lines, line_unit)),
+        *(length if crosswise else multiple(length, out_unit), windows, multiple(size, unit)),
+        *(one_or_multiple(step, common_unit(out, step)), one_or_multiple(steps_in_cell), runs),
+        (one_or_multiple(grid[0]), *grid[1:]),
+        LINES=tile.lines,
+        CELLS=tile.cells,
+        PLACES=tile.places,
         UNROLL=unroll,
-        FEW_WINDOWS=windows < overlapping,
+        FEW_WINDOWS=few_windows,
         ONE_RUN=runs == 1,
-        UNIT=common_unit(size, step, strides[dim], *line_strides),
-        OUT_UNIT=common_unit(length, step, *sum_line_strides),
         num_warps=_WARPS,
     )
     return SharedSum(gather, out, shares)
+
+
+def _tile(lines: int, cells: int, cell: int, crosswise: bool, cost: int) -> _Tile:
+    """`cost` is that of one position."""
+
+    def fitted(lines: int, cells: int) -> _Tile:
+        along = _TILE // block_for(lines, _CROSS) if crosswise else _TILE
+        places = block_for(cell, along)
+        # Lines make up for fewer cells, so every other power of two is enough.
+        tile_cells, most = along // places, block_for(cells, along // places)
+        while tile_cells > most:
+            tile_cells = ceil_div(tile_cells, 4)
+        return _Tile(block_for(lines, _TILE // (places * tile_cells)), tile_cells, places)
+
+    usual = fitted(LONG, LONG)
+    cost *= padded(cell, usual.places)
+    cells_to_fit = size_to_fit(cells, usual.cells, cost * padded(lines, usual.lines))
+    usual = fitted(LONG, cells_to_fit)
+    return fitted(size_to_fit(lines, usual.lines, cost * padded(cells, usual.cells)), cells_to_fit)
 
 
 @triton.jit
@@ -118,11 +164,8 @@ def _gather(
     UNROLL: tl.constexpr,
     FEW_WINDOWS: tl.constexpr,
     ONE_RUN: tl.constexpr,
-    UNIT: tl.constexpr,
-    OUT_UNIT: tl.constexpr,
 ) -> None:
     """The tile is (lines, cells, places in a cell); a line is all of one run along `dim`."""
-    size, step, window_stride = in_units((size, step, window_stride), UNIT)
     program = program_number(first_program)
     place = block_indices(program % grid[0], PLACES)[None, None, :]
     cell = block_indices(program // grid[0] % grid[1], CELLS)[None, :, None]
@@ -137,7 +180,7 @@ def _gather(
     if FEW_WINDOWS:  # Most of those that would cover a cell do not exist.
         term += tl.maximum(window - (windows - 1), 0)
     element = place - (steps_in_cell - 1) * step
-    sources = grad_out + offsets(line, line_sizes, in_units(line_strides, UNIT))
+    sources = grad_out + offsets(line, line_sizes, line_strides)
     sources += window * window_stride + element * element_stride
     hop = step * element_stride - window_stride
 
@@ -153,9 +196,8 @@ def _gather(
         else:
             total, run = carry(total, run)
 
-    length, step = in_units((length, step), OUT_UNIT)
     position = cell * steps_in_cell * step + place
-    sums += share * share_stride + offsets(line, line_sizes, in_units(sum_line_strides, OUT_UNIT))
+    sums += share * share_stride + offsets(line, line_sizes, sum_line_strides)
     store(sums + position * position_stride, total, mask & (position < length))
 
 

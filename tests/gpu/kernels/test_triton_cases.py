@@ -71,6 +71,14 @@ def test_within_the_bound(case, dtype):
         assert result.is_contiguous()
 
 
+@pytest.mark.parametrize("free_padding", [0, math.inf], ids=["fitted", "usual"])
+@pytest.mark.parametrize("case", TYPICAL + HIGH_RANK, ids=str)
+def test_either_kind_of_tile(case, free_padding, monkeypatch):
+    """The other small cases get fitted tiles in the interpreter, and the usual ones on a GPU."""
+    monkeypatch.setattr("gradkit._triton.layout.FREE_PADDING", free_padding)
+    checked(case.name, *case.args("float32"), **case.kwargs)
+
+
 @pytest.mark.parametrize("layout", TORCH_LAYOUTS[1:])
 @pytest.mark.parametrize("case", TYPICAL + HIGH_RANK, ids=str)
 def test_strided_inputs_and_out(case, layout):

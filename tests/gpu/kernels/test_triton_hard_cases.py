@@ -1,6 +1,7 @@
 """Inputs that other libraries get wrong, and the edges of the range."""
 
 import math
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -158,6 +159,37 @@ def test_extreme_p_gives_no_nan(p):
     assert distances[0] == 0
     assert distances[2].item() == pytest.approx(4 if p > 1 else INF)
     assert not distances.isnan().any()
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("p", [1e-3, 1e-8, 1e-30, 1e-44])
+def test_a_lone_difference_is_the_distance_however_small_p_is(p, dtype):
+    x1 = tensor([[3, 0], [0, -1e-4], [0, 0], [3, 4]], dtype)
+    distances = gradkit.cdist(x1, tensor([[0, 0]], dtype), p)[:, 0]
+    assert torch.equal(distances[:3], x1[:3].abs().amax(1))
+    two_terms = 12**0.5 * 2.0**1000 if (p, dtype) == (1e-3, "float64") else INF
+    assert distances[3].item() == pytest.approx(two_terms, rel=1e-3)
+
+
+@slow_without_gpu
+def test_a_lone_difference_in_one_share_of_a_long_point():
+    x1 = np.zeros((16, 5000), np.float32)
+    x1[:, 4321] = 3
+    assert (gradkit.cdist(on_device(x1), on_device(0 * x1), 1e-8) == 3).all()
+
+
+@pytest.mark.parametrize("p", [0.1, 0.3, 0.7, 0.9, 1.1, 1.3])
+def test_float64_gradients_of_differences_that_are_far_apart(p):
+    """A large exponent magnifies every rounding in a logarithm, and that of p - 1 itself."""
+    pairs = [(1e150, 1e-150), (1e300, 1.0), (1.0, 1e-300), (3e200, 7e-105), (1e-5, 1e-310)]
+    x1 = np.array(pairs)[:, None, :]
+    distances = x1[..., :1]  # The small difference adds less than a rounding.
+    gradient = gradkit.cdist_backward(
+        *map(on_device, (np.ones_like(distances), x1, 0 * x1, distances.copy())), p
+    )
+    exact = [float((Decimal(small) / Decimal(large)) ** (Decimal(p) - 1)) for large, small in pairs]
+    bound = (1 + 64 * max(p, 1 / p)) * 2.0**-53
+    np.testing.assert_allclose(to_numpy(gradient)[:, 0], [(1, v) for v in exact], rtol=bound)
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

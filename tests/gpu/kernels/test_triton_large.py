@@ -16,7 +16,7 @@ from triton_device import (
 
 import gradkit
 from gradkit import reference
-from gradkit._triton import cdist_backward, launch, summation
+from gradkit._triton import cdist_backward, cdist_forward, launch, summation
 from support import assert_same_bits, normal, typical_case
 
 
@@ -101,6 +101,18 @@ def test_a_few_pairs_of_very_long_points(p):
     checked("cdist", normal((1, 17000), "bfloat16"), normal((16, 17000), "bfloat16", 1), p)
 
 
+@slow_without_gpu
+def test_a_norm_of_many_shares(monkeypatch):
+    monkeypatch.setattr(cdist_forward, "_FEW_SHARES", 1)
+    checked("cdist", normal((2, 17000)), normal((16, 17000), seed=1), 3)
+
+
+@pytest.mark.parametrize("many", [2, 32])
+def test_either_tile_for_adding_shares(many, monkeypatch):
+    monkeypatch.setattr(summation, "_MANY_SHARES", many)
+    checked("unfold_grad", normal((2, 201, 200)), (2, 400), 1, 200, 1)
+
+
 @pytest.mark.parametrize("p", first_without_gpu(1, 2.5))
 def test_several_tiles_each_way(p):
     x1, x2 = normal((2, 37, 66)), normal((2, 35, 66), seed=1)
@@ -117,22 +129,22 @@ def spread_out(array):
     return torch.empty_strided(dense.shape, strides, dtype=dense.dtype, device=DEVICE).copy_(dense)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
+def test_offsets_beyond_32_bits():
+    """One test, because each call takes up to 22 GB of a GPU that other processes share."""
+    for name in [
         "grouped_bias_add",
         "grouped_bias_add_grad",
         "swiglu_grad",
         "unfold_grad",
         "cdist",
         "cdist_backward",
-    ],
-)
-def test_offsets_beyond_32_bits(name):
-    case = typical_case(name)
-    expected = case.run(case.args("float16", on_device))
-    out = spread_out(np.zeros(expected.shape, np.float16))
-    assert_same_bits(case.run(case.args("float16", spread_out), out=out), expected)
+    ]:
+        case = typical_case(name)
+        expected = case.run(case.args("float16", on_device))
+        out = spread_out(np.zeros(expected.shape, np.float16))
+        assert_same_bits(case.run(case.args("float16", spread_out), out=out), expected)
+        del out
+        torch.cuda.empty_cache()
 
 
 def test_more_than_2_to_the_31_elements(monkeypatch):

@@ -1,0 +1,78 @@
+"""Sizes that vary from step to step compile few kernels. Nothing is compiled here."""
+
+import random
+
+import pytest
+import triton_calls as calls
+from triton_compiler import specialisations
+
+from gradkit._triton.launch import INTERPRETED
+
+pytestmark = pytest.mark.skipif(INTERPRETED, reason="this process interprets Triton")
+
+STEPS = 300
+MOST_KERNELS = 10
+
+
+def cdist(dtype, p, width, most_batches=1):
+    def step(size):
+        sizes = size(4096), size(4096), width, size(most_batches)
+        return [build(dtype, p, *sizes) for build in (calls.cdist, calls.cdist_backward_both)]
+
+    return step
+
+
+def grouped(dtype, width):
+    def step(size):
+        sizes = size(65536), width, size(256)
+        return calls.grouped(dtype, *sizes), calls.grouped_grad(dtype, *sizes)
+
+    return step
+
+
+def dense(size):
+    sizes = size(64), size(2048), 1024
+    return calls.dense("bfloat16", *sizes), calls.dense_grad("bfloat16", *sizes)
+
+
+def swiglu(size):
+    rows = size(16384)
+    return calls.swiglu("bfloat16", rows), calls.swiglu_grad("bfloat16", rows)
+
+
+def unfold(lines, length, window, step, *after):
+    def one_step(size):
+        shape = (size(lines), window - 1 + size(length), *after)
+        return [calls.unfold_grad("float32", shape, 1, window, step)]
+
+    return one_step
+
+
+# Each makes a training step's calls from a function that draws a size up to its argument.
+WORKLOADS = {
+    "cdist, Chamfer": cdist("float32", 2.0, 3, most_batches=32),
+    "cdist, 16 wide": cdist("float32", 1.0, 16),
+    "cdist, 128 wide": cdist("float32", 2.0, 128),
+    "cdist, 768 wide": cdist("bfloat16", 2.0, 768),
+    "grouped, experts": grouped("bfloat16", 2880),
+    "grouped, narrow": grouped("float32", 30),
+    "grouped, dense": dense,
+    "SwiGLU": swiglu,
+    "silu_mul, any shape": lambda size: [calls.silu_mul_grad("float16", size(4096), size(4096))],
+    "unfold, audio": unfold(32, 160_000, 400, 160),
+    "unfold, sliding": unfold(4096, 2048, 5, 1),
+    "unfold, channels last": unfold(32, 2048, 16, 8, 64),
+}
+
+
+@pytest.mark.parametrize("spread", ["uniform", "logarithmic"])
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_random_sizes_compile_few_kernels(name, spread):
+    source = random.Random(0)
+
+    def size(most):
+        return source.randint(1, most) if spread == "uniform" else round(most ** source.random())
+
+    steps = [WORKLOADS[name](size) for _ in range(STEPS)]
+    for of_one_function in zip(*steps, strict=True):
+        assert 0 < len(specialisations(of_one_function)) <= MOST_KERNELS

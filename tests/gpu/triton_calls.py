@@ -1,0 +1,76 @@
+"""Calls of the native operators on meta tensors: the name, inputs, outputs and attributes."""
+
+import torch
+
+
+def meta(dtype, *shape):
+    return torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
+
+
+def swiglu(dtype, rows=2048, half=5632):
+    return "swiglu", (meta(dtype, rows, 2 * half),), (meta(dtype, rows, half),), (-1,)
+
+
+def swiglu_grad(dtype, rows=2048, half=5632):
+    x = meta(dtype, rows, 2 * half)
+    return "swiglu_grad", (meta(dtype, rows, half), x), (x,), (-1,)
+
+
+def silu_mul_grad(dtype, *shape):
+    x = meta(dtype, *shape)
+    return "silu_mul_grad", (x, x, x), (x, x)
+
+
+def grouped(dtype, rows=16384, width=2880, groups=32, index="int64", counts=False, padded=False):
+    x, bias = meta(dtype, rows, width), meta(dtype, groups, width)
+    return "grouped_bias_add", (x, bias, meta(index, groups)), (x,), (counts, padded)
+
+
+def grouped_grad(*args, **kwargs):
+    _, (x, bias, index), _, attributes = grouped(*args, **kwargs)
+    return "grouped_bias_add_grad", (x, index), (bias,), attributes
+
+
+def dense(dtype, groups=64, rows=1024, width=1024):
+    x = meta(dtype, groups, rows, width)
+    return "grouped_bias_add", (x, meta(dtype, groups, width), None), (x,), (False, False)
+
+
+def dense_grad(*args):
+    _, (x, bias, _), _, attributes = dense(*args)
+    return "grouped_bias_add_grad", (x, None), (bias,), attributes
+
+
+def unfold_grad(dtype, shape=(32, 160_000), dim=1, size=400, step=160):
+    x = meta(dtype, *shape)
+    grad_out = meta(dtype, *x.unfold(dim, size, step).shape)
+    return "unfold_grad", (grad_out,), (x,), (shape, dim, size, step)
+
+
+def cdist(dtype, p, rows=1024, columns=1024, width=128, *batch):
+    points = meta(dtype, *batch, rows, width), meta(dtype, *batch, columns, width)
+    return "cdist", points, (meta(dtype, *batch, rows, columns),), (p, False)
+
+
+def cdist_backward(dtype, p, *sizes):
+    _, (x1, x2), (pairs,), _ = cdist(dtype, p, *sizes)
+    return "cdist_backward", (pairs, x1, x2, pairs), (x1,), (p,)
+
+
+def cdist_backward_both(dtype, p, *sizes):
+    _, inputs, _, *attributes = cdist_backward(dtype, p, *sizes)
+    return "cdist_backward_both", inputs, inputs[1:3], *attributes
+
+
+def broadcast_cdist_backward(dtype, p):
+    x1, x2, pairs = (
+        meta(dtype, 3, 1, 5, 100, 33),
+        meta(dtype, 7, 1, 99, 33),
+        meta(dtype, 3, 7, 5, 100, 99),
+    )
+    return "cdist_backward_both", (pairs, x1, x2, pairs), (x1, x2), (p,)
+
+
+def transposed_silu_mul_grad(dtype):
+    plain, turned = meta(dtype, 7, 333, 1001), meta(dtype, 1001, 333, 7).permute(2, 1, 0)
+    return "silu_mul_grad", (plain, turned, plain), (plain, plain)
