@@ -32,7 +32,7 @@ CXX_FILES = $(shell find $(wildcard csrc examples include tests) -name '*.cpp' -
 # Idle threads would otherwise spin on the cores that the other test processes need.
 PYTEST := PATH="$(CURDIR)/$(FULL)/bin:$$PATH" OMP_WAIT_POLICY=passive $(FULL)/bin/python -m pytest
 
-.PHONY: help demo test test-slow bench gpu lint format check-package check-release wheel environment clean
+.PHONY: help demo test test-slow bench lint format check-package check-release wheel environment clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' $(MAKEFILE_LIST) | \
@@ -49,19 +49,6 @@ test-slow: $(FULL)/.gradkit ## Run the tests that need much time or memory
 
 bench: $(FULL)/.gradkit ## Time gradkit against its peers; ARGS goes to `gradkit bench`
 	$(FULL)/bin/gradkit bench $(ARGS)
-
-# For a machine with no network: nothing is installed or built. PYTHON brings torch, triton and
-# pytest, and the extension comes from src/ or from an earlier `make wheel`.
-gpu: export PYTHONPATH := $(CURDIR)/build/gpu
-gpu: ## Run the GPU tests and benchmark with PYTHON's packages; ARGS goes to `gradkit bench`
-	@$(PYTHON) -c 'import sys, torch; torch.cuda.is_available() or sys.exit("PyTorch sees no GPU")'
-	@rm -rf build/gpu && mkdir -p build/gpu
-	@$(foreach wheel,$(wildcard $(WHEEL)/*.whl),$(PYTHON) -m zipfile --extract $(wheel) build/gpu)
-	@cp -R src/gradkit build/gpu
-	@ls build/gpu/gradkit/_native*.so > /dev/null 2>&1 || \
-	  { echo "There is no built extension: run make wheel first" >&2; exit 1; }
-	$(PYTHON) -m pytest tests/gpu
-	$(PYTHON) -m gradkit bench --device cuda $(ARGS)
 
 lint: $(FULL)/.requirements ## Check style and types
 	$(FULL)/bin/ruff check
@@ -87,6 +74,7 @@ environment: $(FULL)/.requirements ## Install the tests' dependencies in build/f
 clean: ## Remove every build and environment
 	rm -rf build dist
 
+include tests/gpu/targets.mk
 include tests/native/checks.mk
 include tests/versions/versions.mk
 
