@@ -122,6 +122,7 @@ WHOLE_MATRIX = [
         for p in (2.0, 3.0)
         for width in (3, 16, 32)
     ),
+    (cdist, "float64", 3.0, 1023, 1021, 5),
     *((broadcast_cdist_backward, "float32", p) for p in (0.5, 3.0, 1.7, math.inf)),
 ]
 

@@ -85,7 +85,7 @@ def _plan(x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, p: float) -> tu
     """The launch, and how many shares of the coordinates it gives a norm of their own."""
     *batch, rows, columns = out.shape
     batches, width = math.prod(batch), x1.shape[-1]
-    tile = _tile(batches, rows, columns, width, register_cost(x1, rounded_order(p, x1)[1]))
+    tile = _tile(batches, rows, columns, x1, rounded_order(p, x1)[1])
     tiles = batches * ceil_div(rows, tile.rows) * ceil_div(columns, tile.chunks * tile.lanes)
     shares, steps = split_steps(ceil_div(width, tile.unroll * tile.slices), tiles, least=32)
     return _launch(x1, x2, out, p, tile, shares, steps, steady=True), shares
@@ -154,9 +154,14 @@ def vector_unit(points: torch.Tensor) -> int:
     return common_unit(points, points.shape[-1], *points.stride()[:-1])
 
 
-def _tile(batches: int, rows: int, columns: int, width: int, cost: int) -> _Tile:
-    # Narrow points have no loop to hide a wait in, so a smaller tile lets more programs take turns.
-    most_rows = min(_ROWS // cost, _NARROW_ROWS if width <= NARROW else _ROWS)
+def _tile(batches: int, rows: int, columns: int, x1: torch.Tensor, order: float | None) -> _Tile:
+    width, cost = x1.shape[-1], register_cost(x1, order)
+    most_rows = _ROWS // cost
+    if x1.dtype is torch.float64 and order in (2, 3):
+        most_rows //= 2  # The second form would spill.
+    if width <= NARROW:
+        # There is no long loop to hide a wait in, and a smaller tile lets more programs take turns.
+        most_rows = min(most_rows, _NARROW_ROWS)
     usual = _fitted_tile(LONG, LONG, width, cost, most_rows)
     side = usual.chunks * usual.lanes
     warps = batches * ceil_div(rows, usual.rows) * ceil_div(columns, side) * usual.warps
