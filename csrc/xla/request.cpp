@@ -118,11 +118,16 @@ Request read_request(const CallFrame& frame, const Operator& op, Attributes& att
   }
   check_ranks(frame.inputs, batch_rank);
   check_ranks(frame.outputs, batch_rank);
-  request.batch_rank = static_cast<int>(batch_rank);
+  const Buffer& result = *frame.outputs.items[0];
+  request.batch.append(result.shape, result.shape + batch_rank);
+  for (const Buffer* other : std::span(frame.outputs.items, frame.outputs.count)) {
+    const Dims batch(other->shape, other->shape + batch_rank);
+    if (batch == request.batch) continue;
+    refuse(Reason::kShape, "a result is mapped over ", batch, "; expected ", request.batch);
+  }
   if (shape_key) {
     if (shape_key->kind != AttributeKind::kIntegers)
       refuse(Reason::kDType, shape_key->name, " cannot hold the result's shape");
-    const Buffer& result = *frame.outputs.items[0];
     attributes.slot_for(*shape_key) =
         Dims(result.shape + (request.looped ? batch_rank : 0), result.shape + result.rank);
   }

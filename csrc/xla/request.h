@@ -10,8 +10,9 @@ namespace gradkit::xla {
 struct Request {
   // Bit i is set if the operands skip input i. Inputs after the last operand are absent too.
   int64_t absent = 0;
-  // How many dimensions `vmap` has put in front of every operand. An input's may be 1.
-  int batch_rank = 0;
+  // The dimensions that `vmap` has put in front of every result. An input may have 1 in their
+  // place.
+  Dims batch;
   // Whether each element of that batch is a call of its own.
   bool looped = false;
 };

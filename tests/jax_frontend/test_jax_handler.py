@@ -126,3 +126,22 @@ def test_no_operator_takes_a_name_of_the_handlers_or_the_primitives():
     names = {name for operator in _native.operators.values() for name, _ in operator.attributes}
     assert all(name.isidentifier() for name in names)
     assert not names & {"batch", "present", "steps", "changes"}
+
+
+def test_a_kept_plan_serves_only_its_own_shapes_and_attributes():
+    """More call sites than a thread keeps plans for, each twice, so many must share a place."""
+    x = normal((3, 4))
+    sites = [(rows, p) for rows in (1, 2, 3) for p in np.linspace(1, 4, 30).tolist()]
+
+    @jax.jit
+    def distances(x):
+        result = lambda rows: jax.ShapeDtypeStruct((rows, 3), x.dtype)  # noqa: E731
+        named = {"gradkit.operator": "cdist"}
+        return [
+            jax.ffi.ffi_call("gradkit", result(rows))(x[:rows], x, p=np.float64(p), **named)
+            for rows, p in sites
+        ]
+
+    expected = [gradkit.cdist(x[:rows], x, p) for rows, p in sites]
+    for _ in range(2):
+        assert_same_bits(distances(x), expected)
