@@ -188,12 +188,21 @@ def jax_latency(row: Row, settings: Settings) -> Measurement:
     from gradkit._bench import jax_peers
 
     call = row.problem.call()
-    ours = jax_peers.jitted_gradkit(call)
+    ours, formula = jax_peers.jitted_calls(call)
     Checker(call, row.problem).require_exact(ours())
-    formula = jax_peers.peers(call)["JAX"]
     formula()
-    times = timing.medians({"gradkit.jax": ours, "jitted formula": formula}, settings.rounds)
-    return {"value": times["gradkit.jax"] * 1e6, "unit": " us", "detail": listed_times(times)}
+    return _quotient({"gradkit.jax": ours, "jitted formula": formula}, settings)
+
+
+def jax_loop(row: Row, settings: Settings) -> Measurement:
+    packages.require("jax")
+    from gradkit._bench import jax_peers
+
+    call = row.problem.call()
+    ours, formula = jax_peers.jitted_loops(call, 1000)
+    Checker(call, row.problem).require_exact(ours()[-1])
+    formula()
+    return _quotient({"gradkit.jax": ours, "jitted formula": formula}, settings)
 
 
 def jax_memory(row: Row, settings: Settings) -> Measurement:

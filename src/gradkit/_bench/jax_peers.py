@@ -42,8 +42,21 @@ def peers(call: Call) -> dict[str, Callable[[], Any]]:
     return {name: _jitted(*spelling) for name, spelling in _spellings(call).items()}
 
 
-def jitted_gradkit(call: Call) -> Callable[[], Any]:
-    return _jitted(*_through_gradkit(call))
+def jitted_calls(call: Call) -> tuple[Callable[[], Any], Callable[[], Any]]:
+    """Through gradkit.jax, and as the formula."""
+    return _jitted(*_through_gradkit(call)), _jitted(*_spellings(call)["JAX"])
+
+
+def jitted_loops(call: Call, count: int) -> tuple[Callable[[], Any], Callable[[], Any]]:
+    """The same, for one loop over `count` copies of the first array. Each stacks its results."""
+
+    def looped(function: Callable[..., Any], first: Array, *others: Array) -> Callable[[], Any]:
+        def loop(copies: jax.Array, *others: jax.Array) -> Any:
+            return jax.lax.map(lambda first: function(first, *others), copies)
+
+        return _jitted(loop, np.stack([first] * count), *others)
+
+    return looped(*_through_gradkit(call)), looped(*_spellings(call)["JAX"])
 
 
 def training_steps(

@@ -135,7 +135,11 @@ _JAX = [
     Row("cdist, points, p = 2", _POINTS, method="jax_autodiff"),
     Row("cdist, p = 3", _L3, method="jax_autodiff"),
     *(
-        Row(f"{name}, small jitted call", _forward(_SMALL[name]), at_most=30, method="jax_latency")
+        Row(f"{name}, {label}", _forward(_SMALL[name]), at_most=target, method=method)
+        for label, target, method in (
+            ("small jitted call", 1.2, "jax_latency"),
+            ("1000 small calls in a loop", 2, "jax_loop"),
+        )
         for name in ("grouped", "SwiGLU", "cdist")
     ),
     Row("cdist, p = 1, peak memory", _L1, method="jax_memory", processes=("fresh",)),
