@@ -32,34 +32,40 @@ def differences(function, t, step=1e-6):
     return np.stack([(function(t + move) - function(t - move)) / (2 * step) for move in moves])
 
 
-def check_second_order(function, shapes):
-    loss, forward, reverse = along_a_plane(function, shapes), jax.jacfwd, jax.grad
-    mixes = [jax.hessian(loss), jax.jacrev(reverse(loss))]
-    mixes += [forward(forward(loss)), jax.jacrev(forward(loss))]
+def check_second_order(function, shapes, inner):
+    """The first derivative in both modes, and both modes over `inner`."""
+    loss, modes = along_a_plane(function, shapes), (jax.jacfwd, jax.jacrev)
+
+    @jax.jit
+    def everything(t):
+        return loss(t), [mode(loss)(t) for mode in modes], [mode(inner(loss))(t) for mode in modes]
+
     with jax.enable_x64(True):
         t = np.zeros(2)
-        everything = jax.jit(
-            lambda t: (loss(t), forward(loss)(t), reverse(loss)(t), [mix(t) for mix in mixes])
-        )
-        _, *gradients, hessians = everything(t)
+        _, gradients, hessians = everything(t)
         for gradient in gradients:
             assert_close(gradient, differences(lambda t: np.asarray(everything(t)[0]), t))
         for hessian in hessians:
-            assert_close(hessian, differences(lambda t: np.asarray(everything(t)[2]), t))
+            assert_close(hessian, differences(lambda t: np.asarray(everything(t)[1][1]), t))
 
 
+EITHER_MODE = [jax.grad, pytest.param(jax.jacfwd, marks=pytest.mark.slow)]
+
+
+@pytest.mark.parametrize("inner", EITHER_MODE)
 @every_call
-def test_every_mix_of_two_modes_matches_finite_differences(function, shapes):
-    check_second_order(function, shapes)
+def test_every_mix_of_two_modes_matches_finite_differences(function, shapes, inner):
+    check_second_order(function, shapes, inner)
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("inner", EITHER_MODE)
 @pytest.mark.parametrize("p", [0, 0.5, 1, 1.5, math.inf])
-def test_other_orders_of_cdist_match_finite_differences(p):
-    check_second_order(partial(gk.cdist, p=p), [(2, 1, 4, 3), (3, 5, 3)])
+def test_other_orders_of_cdist_match_finite_differences(p, inner):
+    check_second_order(partial(gk.cdist, p=p), [(2, 1, 4, 3), (3, 5, 3)], inner)
 
 
-@pytest.mark.parametrize("name", ["cdist", "grouped"])
+@pytest.mark.parametrize("name", ["cdist", pytest.param("grouped", marks=pytest.mark.slow)])
 def test_second_derivatives_pass_through_vmap_checkpoint_and_scan(name):
     function, (first, second) = CALLS[name]
 

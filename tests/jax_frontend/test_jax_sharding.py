@@ -2,11 +2,14 @@
 
 import re
 from functools import partial
+from pathlib import Path
 
 import jax
 import numpy as np
+import pytest
 from jax.sharding import AxisType, NamedSharding
 from jax.sharding import PartitionSpec as P
+from jax_calls import with_gradients
 
 import gradkit
 import gradkit.jax as gk
@@ -31,14 +34,6 @@ NOT_FREE = [
     (gk.swiglu, [((4, 8), P("a", "b"))]),
     (GROUPED, [((4, 6), P("a")), ((2, 6), P("b"))]),
 ]
-
-
-def with_gradients(function):
-    def step(*arrays):
-        value, pullback = jax.vjp(function, *arrays)
-        return value, *pullback(value)
-
-    return jax.jit(step)
 
 
 def assert_close(results, expected):
@@ -81,28 +76,36 @@ def check_uneven_split(mesh):
     assert_close(results, with_gradients(gk.cdist)(*arrays))
 
 
+def check_gradients_for_each_element(mesh):
+    """With no mesh set, and of an argument that is on none."""
+    gradient = jax.grad(lambda x, centres: gk.cdist(x, centres).sum(), 1)
+    for_each = jax.jit(jax.vmap(gradient, (0, None)))
+    x, centres = normal((4, 3, 2)), normal((5, 2), seed=1)
+    found = for_each(jax.device_put(x, NamedSharding(mesh, P("a"))), centres)
+    assert found.sharding.spec[0] == "a"
+    assert_same_bits(found, for_each(x, centres))
+
+
 def model(x, centres, bias):
     windows = gk.unfold(gk.swiglu(x), 1, 3, 2).reshape(len(x), -1)
     distances = gk.cdist(gk.silu_mul(windows, windows), centres, 1.5)
     return gk.grouped_bias_add(distances, bias, [len(x)])
 
 
-def with_a_second_derivative(function):
-    def step(x, *shared):
-        gradients = jax.grad(lambda *a: (function(*a) ** 2).sum(), (0, 1, 2))
-        first, second = jax.jvp(gradients, (x, *shared), (x, *shared))
-        return *first, *second
-
-    return jax.jit(step)
+def derivatives(order, function, *arrays):
+    gradients = jax.grad(lambda *a: (function(*a) ** 2).sum(), (0, 1, 2))
+    second = lambda *arrays: jax.jvp(gradients, arrays, arrays)[1]  # noqa: E731
+    return jax.jit(gradients if order == 1 else second)(*arrays)
 
 
-def check_a_model(meshes):
+def check_a_model(meshes, order):
     x, *shared = normal((8, 10)), normal((4, 6), seed=1), normal((1, 4), seed=2)
-    expected = with_a_second_derivative(model)(x, *shared)
+    expected = derivatives(order, model, x, *shared)
 
     def check(function, rows):
-        results = with_a_second_derivative(function)(rows, *shared)
-        for result, value in zip(results, expected, strict=True):
+        for result, value in zip(
+            derivatives(order, function, rows, *shared), expected, strict=True
+        ):
             np.testing.assert_allclose(result, value, rtol=1e-4, atol=1e-3)
 
     specs = {"in_specs": (P("a"), P(), P()), "out_specs": P("a")}
@@ -120,17 +123,36 @@ def check_a_model(meshes):
             assert np.array_equal(gradkit.swiglu(rows), gradkit.swiglu(x))
 
 
-def check_everything():
+def start_meshes():
+    """An automatic mesh and an explicit one."""
     jax.config.update("jax_num_cpu_devices", 4)
-    meshes = [
+    return [
         jax.make_mesh((2, 2), ("a", "b"), axis_types=(kind, kind))
         for kind in (AxisType.Auto, AxisType.Explicit)
     ]
+
+
+def check_second_order():
+    check_a_model(start_meshes(), 2)
+
+
+def check_first_order():
+    meshes = start_meshes()
     for mesh in meshes:
         check_plain_jit(mesh)
     check_uneven_split(meshes[0])
-    check_a_model(meshes)
+    check_gradients_for_each_element(meshes[1])
+    check_a_model(meshes, 1)
+    # The partitioner from before Shardy, where JAX still has it.
+    jax.config.update("jax_use_shardy_partitioner", False)
+    jax.clear_caches()
+    run_sharded(meshes[0], *FREE[1][:2])
 
 
 def test_four_devices_match_one_and_gather_nothing_along_free_axes():
-    run_isolated(check_everything)
+    run_isolated(check_first_order, cwd=Path(__file__).parent)
+
+
+@pytest.mark.slow
+def test_second_derivatives_on_four_devices_match_one():
+    run_isolated(check_second_order, cwd=Path(__file__).parent)

@@ -118,9 +118,24 @@ def test_works_with_jit_disabled():
     assert_same_bits(gradient, gradkit.swiglu_grad(np.ones((2, 2), np.float32), x))
 
 
+def test_debug_nans_names_the_operator():
+    with jax.debug_nans(True), pytest.raises(FloatingPointError, match="gradkit_swiglu"):
+        gradkit.jax.swiglu(np.float32([np.inf, 0]))
+
+
 def test_the_example_lowers_the_stress_where_the_formula_gives_nan(capsys):
     example = Path(__file__).parents[2] / "examples/jax_embedding.py"
     runpy.run_path(str(example), run_name="__main__")
     ours, formula = re.findall(r"-> (\S+)", capsys.readouterr().out)
     assert float(ours) < 0.15
     assert formula == "nan"
+
+
+@pytest.mark.slow
+def test_the_transport_example_trains_as_the_stock_cost_does(capsys):
+    pytest.importorskip("ott")
+    example = Path(__file__).parents[2] / "examples/jax_transport.py"
+    runpy.run_path(str(example), run_name="__main__")
+    ours, stock = np.array(re.findall(r"loss (\S+) -> (\S+),", capsys.readouterr().out), float)
+    assert ours[1] < ours[0] / 2
+    np.testing.assert_allclose(ours, stock, rtol=1e-3)

@@ -65,7 +65,10 @@ def _check_on_host(x: Array, bias: Array, group_idx: Array, attributes: tuple[bo
     _add.result_types((*shapes_only, group_idx), counts=counts, padded=padded)
     rows = x.shape[0]
     if jax.export.is_symbolic_dim(rows):
-        rows, attributes = np.iinfo(jnp.result_type(int)).max // 4, (counts, True)
+        if jax.dtypes.canonicalize_dtype(int) == np.int64:
+            return
+        # The kernel will check the total. Until then, allow any that 32 bits hold.
+        rows, attributes = np.iinfo(np.int32).max, (counts, True)
     check_entries(_add.operator, group_idx, rows, attributes, len(group_idx))
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.interpreters import ad, mlir
+from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
 from gradkit._native import operators
@@ -22,8 +22,9 @@ from gradkit.jax._primitive import (
     no_tangent,
     over_batch,
     spread,
+    steps_of,
 )
-from gradkit.jax._tracing import Arrays, Shape, Type, is_floating, zeros_among
+from gradkit.jax._tracing import Arrays, Shape, Type, is_floating, on_mesh, zeros_among
 
 
 class Operation(Primitive):
@@ -59,7 +60,7 @@ class Operation(Primitive):
             axes=mesh.explicit_axes,
             out_sharding=tuple(NamedSharding(mesh, spec) for spec in specs),
         )
-        return tuple(automatic(*inputs))
+        return tuple(automatic(*[None if x is None else on_mesh(x, mesh) for x in inputs]))
 
     def batched(self, rank: int, **attributes: Any) -> dict[str, Any] | None:
         """The attributes for one call on operands that have `rank` more leading dimensions.
@@ -156,7 +157,10 @@ class Forward(Operation):
     def _jvp(self, arrays: Arrays, tangents: Sequence[Any], **parameters: Any) -> Any:
         present, batch = parameters.pop("present"), parameters.pop("batch")
         inputs = spread(arrays, present)
-        steps = spread([None if type(t) is ad.Zero else t for t in tangents], present)
+        steps = spread(steps_of(tangents), present)
+        if all(step is None for step in steps):
+            results = self.bind(inputs, batch, **parameters)
+            return results, [no_tangent(result) for result in results]
         results, saved = self._forward_over(batch, inputs, parameters)
         floating = [is_floating(result) for result in results]
         changes = self._tangent.bind(

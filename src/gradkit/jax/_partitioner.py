@@ -106,7 +106,7 @@ def _count(pieces: _Pieces) -> int:
 
 def _pieces_of(sharding: Any) -> list[_Pieces]:
     """Along each of an array's dimensions, and then among its copies if it has any."""
-    if not sharding.is_tiled():
+    if sharding is None or not sharding.is_tiled():
         return []
     places = np.argsort(sharding.tile_assignment_devices())
     indices = np.unravel_index(places, sharding.tile_assignment_dimensions())

@@ -7,12 +7,13 @@ mapped has size 1; and `present`, which says which inputs are not None. The rest
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import Primitive as JaxPrimitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, xla
 from jax.sharding import PartitionSpec
 
 from gradkit.jax._tracing import (
@@ -55,6 +56,11 @@ def over_batch(function: Callable[..., Any], batch: Shape, *trees: Any) -> Any:
     return jax.vmap(element, axes, axis_size=batch[0])(*leaves)
 
 
+def steps_of(tangents: Iterable[Any]) -> list[jax.Array | None]:
+    """None for a tangent that is known to be zero, as an integer's is."""
+    return [t if type(t) is not ad.Zero and is_floating(t) else None for t in tangents]
+
+
 def no_tangent(array: jax.Array) -> Any:
     return ad.Zero(jax.typeof(array).to_tangent_aval())
 
@@ -69,7 +75,7 @@ class Primitive:
     def __init__(self) -> None:
         self.primitive = primitive = JaxPrimitive(f"gradkit_{self.name}")
         primitive.multiple_results = True
-        primitive.def_impl(self._run_eagerly)
+        primitive.def_impl(partial(xla.apply_primitive, primitive))
         primitive.def_abstract_eval(self._abstract_eval)
         batching.primitive_batchers[primitive] = self._batch
         ad.primitive_jvps[primitive] = self._jvp
@@ -97,10 +103,6 @@ class Primitive:
         gradients: Gradients = jax.linear_transpose(linear, examples)(tuple(grads))[0]
         return gradients
 
-    def _run_eagerly(self, *arrays: jax.Array, **parameters: Any) -> Any:
-        with jax.disable_jit(False):
-            return _jitted_bind(self.primitive, tuple(parameters.items()), *arrays)
-
     def _abstract_eval(
         self, *avals: Any, present: Sequence[bool], batch: Shape, **attributes: Any
     ) -> list[Any]:
@@ -124,14 +126,13 @@ class Primitive:
         return results, [0] * len(results)
 
     def _jvp(self, arrays: Arrays, tangents: Sequence[Any], **parameters: Any) -> Any:
-        moving = [type(tangent) is not ad.Zero for tangent in tangents]
+        moving = [step is not None for step in steps_of(tangents)]
 
         def formula(*variables: jax.Array) -> Any:
             merged = zip(arrays, spread(variables, moving), strict=True)
             return self._batched_formula(*[x if v is None else v for x, v in merged], **parameters)
 
-        pairs = [pair for *pair, moves in zip(arrays, tangents, moving, strict=True) if moves]
-        _, changes = jax.jvp(formula, *zip(*pairs, strict=True))
+        _, changes = jax.jvp(formula, [*compress(arrays, moving)], [*compress(tangents, moving)])
         results = self.primitive.bind(*arrays, **parameters)
         return results, [
             varying_like(change, result) if is_floating(result) else no_tangent(result)
@@ -167,8 +168,3 @@ class Primitive:
             for gradient, aval, is_present in zip(gradients, unknown, present, strict=True)
             if is_present
         ]
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _jitted_bind(primitive: JaxPrimitive, parameters: Any, *arrays: jax.Array) -> Any:
-    return primitive.bind(*arrays, **dict(parameters))

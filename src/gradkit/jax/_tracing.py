@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
 from gradkit._arguments import wrong_kind
 
@@ -44,6 +45,19 @@ def summed_to(shape: Shape, array: jax.Array) -> jax.Array:
     repeated = [extra + i for i, size in enumerate(shape) if size != array.shape[extra + i]]
     axes = (*range(extra), *repeated)
     return array.sum(axes).reshape(shape) if axes else array
+
+
+def on_mesh(array: jax.Array, mesh: AbstractMesh) -> jax.Array:
+    """An array that is on no mesh, as one that every device of this mesh has.
+
+    XLA drops these steps. A `reshard` of the array itself would transpose to one onto no mesh,
+    which `vmap` over a sharded axis refuses.
+    """
+    if not jax.typeof(array).sharding.mesh.empty:
+        return array
+    nothing = jnp.zeros((0, *array.shape), array.dtype)
+    placed = jax.sharding.reshard(nothing, NamedSharding(mesh, PartitionSpec()))
+    return jax.lax.concatenate([placed, array[None]], 0).squeeze(0)
 
 
 def _varying_axes(*arrays: jax.Array | None) -> frozenset[Any]:
