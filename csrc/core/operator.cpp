@@ -11,6 +11,11 @@ void check_dtype(const TensorMeta& tensor, Role role, const TensorMeta& first) {
     refuse(Reason::kDType, tensor.name, " has dtype ", tensor.dtype, "; expected ",
            accepted_dtypes(role));
   }
+  if (role == Role::kComputeType) {
+    if (tensor.dtype == compute_dtype(first.dtype)) return;
+    refuse(Reason::kDType, tensor.name, " has dtype ", tensor.dtype, "; expected ",
+           compute_dtype(first.dtype), ", the compute type of ", first.name);
+  }
   if (role == Role::kIndex || tensor.dtype == first.dtype) return;
   const bool may_widen = role == Role::kUnrounded && item_size(first.dtype) == 2;
   if (may_widen && tensor.dtype == DType::kFloat32) return;
@@ -36,6 +41,7 @@ const char* accepted_dtypes(Role role) {
 
 DType result_dtype(const Parameter& output, DType values, const Attributes& attributes) {
   if (output.role == Role::kIndex) return DType::kInt64;
+  if (output.role == Role::kComputeType) return compute_dtype(values);
   return output.role == Role::kUnrounded && attributes[kUnrounded] ? compute_dtype(values) : values;
 }
 
@@ -53,8 +59,9 @@ Results infer(const Operator& op, Call& call) {
   for (size_t i = 0; const Parameter& output : op.outputs) {
     Result& result = results.of[i++];
     result.dtype = result_dtype(output, call.inputs[0].dtype, call.attributes);
-    result.shape =
+    const Dims& shape =
         output.shaped_like == kOwnShape ? own_shape : call.inputs[output.shaped_like].shape;
+    result.shape = Dims(shape.begin(), shape.end() - output.summed_dims);
   }
   return results;
 }

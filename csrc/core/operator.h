@@ -16,6 +16,7 @@ enum class Role {
   kValues,       // floating; all of a call's values share one dtype
   kReplaceable,  // values that an output of the same layout may overwrite in place
   kUnrounded,    // the values' dtype, or their compute type
+  kComputeType,  // the values' compute type
   kIndex,        // int32 or int64; a result is int64 unless the caller brings its own
 };
 
@@ -28,6 +29,8 @@ struct Parameter {
   bool optional = false;
   // For an output: the input whose shape it has. Symbolic sizes can follow that without a rule.
   int shaped_like = kOwnShape;
+  // For an output: how many of that shape's last dimensions it lacks.
+  int summed_dims = 0;
 };
 
 // Leaves the results whose role is kUnrounded in the compute type.

@@ -9,17 +9,11 @@ namespace gradkit {
 
 std::span<const Operator* const> all_operators() {
   static const Operator* const kOperators[] = {
-      &kCdist,
-      &kCdistBackward,
-      &kCdistBackwardBoth,
-      &kGroupedBiasAdd,
-      &kGroupedBiasAddGrad,
-      &kSiluMul,
-      &kSiluMulGrad,
-      &kSwiglu,
-      &kSwigluGrad,
-      &kUnfold,
-      &kUnfoldGrad,
+      &kCdist,       &kCdistBackward,  &kCdistBackwardBoth,
+      &kChamfer,     &kGroupedBiasAdd, &kGroupedBiasAddGrad,
+      &kKnn,         &kKnnBackward,    &kSiluMul,
+      &kSiluMulGrad, &kSwiglu,         &kSwigluGrad,
+      &kUnfold,      &kUnfoldGrad,
   };
   return kOperators;
 }

@@ -1,5 +1,7 @@
 #include "python/description.h"
 
+#include <algorithm>
+
 namespace gradkit::python {
 namespace {
 
@@ -23,7 +25,7 @@ void read_integers(const char* name, nb::handle sequence, Dims& integers) {
 Description::Description(const Operator& described)
     : op(&described), inputs(names_of(op->inputs)), outputs(names_of(op->outputs)) {
   constexpr const char* kKindNames[] = {"flag", "integer", "real", "integers"};
-  nb::list keys, optional_names, index_names, sources;
+  nb::list keys, optional_names, index_names, sources, summed;
   for (const AttributeKey* key : op->attributes)
     keys.append(nb::make_tuple(key->name, kKindNames[static_cast<int>(key->kind)]));
   for (const Parameter& input : op->inputs) {
@@ -32,19 +34,23 @@ Description::Description(const Operator& described)
   }
   for (const Parameter& output : op->outputs) {
     if (output.role == Role::kIndex) index_names.append(output.name);
+    summed.append(output.summed_dims);
     sources.append(output.shaped_like == kOwnShape ? nb::none() : nb::cast(output.shaped_like));
   }
   attributes = nb::tuple(keys);
   optional = nb::tuple(optional_names);
   indices = nb::tuple(index_names);
   shaped_like = nb::tuple(sources);
+  summed_dims = nb::tuple(summed);
 }
 
 void read_attributes(const Operator& op, const nb::tuple& values, Attributes& attributes) {
-  if (values.size() != op.attributes.size()) {
+  const auto is_flag = [](const AttributeKey* key) { return key->kind == AttributeKind::kFlag; };
+  if (values.size() > op.attributes.size() ||
+      !std::all_of(op.attributes.begin() + values.size(), op.attributes.end(), is_flag)) {
     refuse(Reason::kValue, "got ", values.size(), " attributes; expected ", op.attributes.size());
   }
-  for (size_t i = 0; const AttributeKey* key : op.attributes) {
+  for (size_t i = 0; const AttributeKey* key : op.attributes.first(values.size())) {
     const nb::handle value = values[i++];
     AttributeValue& slot = attributes.slot_for(*key);
     switch (key->kind) {

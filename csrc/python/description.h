@@ -15,10 +15,11 @@ struct Description {
   explicit Description(const Operator& described);
 
   const Operator* op;
-  nb::tuple inputs, outputs, attributes, optional, indices, shaped_like;
+  nb::tuple inputs, outputs, attributes, optional, indices, shaped_like, summed_dims;
 };
 
-// `values` are in the order of the operator's attributes, and of their kinds.
+// `values` are in the order of the operator's attributes, and of their kinds. Flags at the end may
+// be left out, and are then false.
 void read_attributes(const Operator& op, const nb::tuple& values, Attributes& attributes);
 
 nb::tuple to_tuple(const Dims& dims);

@@ -200,6 +200,7 @@ NB_MODULE(_native, module) {
       .def_ro("optional", &Description::optional)
       .def_ro("indices", &Description::indices)
       .def_ro("shaped_like", &Description::shaped_like)
+      .def_ro("summed_dims", &Description::summed_dims)
       .def("infer", [](const Description& self, nb::tuple specs,
                        nb::tuple attributes) { return infer_specs(*self.op, specs, attributes); })
       .def("result_dtypes",

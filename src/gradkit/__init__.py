@@ -6,6 +6,7 @@ These functions take NumPy, PyTorch, JAX and other DLPack arrays, and are not di
 
 from gradkit._cdist import cdist, cdist_backward
 from gradkit._grouped_bias import grouped_bias_add, grouped_bias_add_grad
+from gradkit._nearest import chamfer, knn
 from gradkit._swiglu import silu_mul, silu_mul_grad, swiglu, swiglu_grad
 from gradkit._threads import get_num_threads, set_num_threads
 from gradkit._unfold import unfold, unfold_grad
@@ -15,9 +16,11 @@ __version__ = "0.1.0"
 __all__ = [
     "cdist",
     "cdist_backward",
+    "chamfer",
     "get_num_threads",
     "grouped_bias_add",
     "grouped_bias_add_grad",
+    "knn",
     "set_num_threads",
     "silu_mul",
     "silu_mul_grad",

@@ -75,7 +75,7 @@ def error_ratio(name: str, result: Any, /, *args: Any, **kwargs: Any) -> float:
 
     The promise is kept if it is at most 1. Arrays may be NumPy's, PyTorch's or JAX's.
     """
-    results = result if isinstance(result, tuple) else (result,)
+    results = _floating_results(result)
     pairs = zip(bounds(name, *args, **kwargs), results, strict=True)
     return max(float(bound.ratios(array).max(initial=0)) for bound, array in pairs)
 
@@ -89,7 +89,7 @@ def bounds(name: str, /, *args: Any, **kwargs: Any) -> tuple[Bound, ...]:
 
         with np.errstate(all="ignore"):
             results = function(*map(converted, args), **{k: converted(kwargs[k]) for k in kwargs})
-        return results if isinstance(results, tuple) else (results,)
+        return _floating_results(results)
 
     found = evaluate(_RULES[name], _with_guard_bits)
     # Infinite inputs make NaNs too, and those are not promised.
@@ -113,6 +113,12 @@ def to_numpy(array: Any) -> _Array:
     # Widening is exact, and cutting the low half off again keeps even a NaN's bits.
     bits = np.asarray(tensor.float().numpy(force=True).view(np.uint32) >> 16)
     return np.asarray(bits.astype(np.uint16).view(ml_dtypes.bfloat16))
+
+
+def _floating_results(results: Any) -> tuple[Any, ...]:
+    if hasattr(results, "distances"):
+        return (results.distances,)
+    return results if isinstance(results, tuple) else (results,)
 
 
 def _is_floating_array(value: Any) -> bool:
@@ -197,14 +203,28 @@ def _cdist_roundoffs(p: float) -> float:
     return min(_K * max(p, 1 / p), sys.float_info.max) if 0 < p < math.inf else _K
 
 
-def _cdist(x1: _Array, x2: _Array, p: float = 2.0) -> Bound:
-    exact = reference.cdist(x1, x2, p)
+def _cdist(x1: _Array, x2: _Array, p: float = 2.0, *, squared: bool = False) -> Bound:
+    exact = reference.cdist(x1, x2, p, squared=squared)
     return Bound(exact, exact, _cdist_roundoffs(reference._rounded_order(p, x1)))
 
 
-def _cdist_backward(grad: _Array, x1: _Array, x2: _Array, cdist: _Array, p: float = 2.0) -> Bound:
+def _knn(x1: _Array, x2: _Array, k: int = 1, p: float = 2.0, **keywords: Any) -> Bound:
+    """For the distances. Sorting moves no value further from its slot's than the errors are."""
+    exact = reference.knn(x1, x2, k, p, **keywords).distances
+    return Bound(exact, exact, _cdist_roundoffs(reference._rounded_order(p, x1)))
+
+
+def _chamfer(x1: _Array, x2: _Array, p: float = 2.0, **keywords: Any) -> Bound:
+    exact = reference.chamfer(x1, x2, p, **keywords)
+    return Bound(exact, exact, _cdist_roundoffs(reference._rounded_order(p, x1)) + _K)
+
+
+def _cdist_backward(
+    grad: _Array, x1: _Array, x2: _Array, cdist: _Array, p: float = 2.0, *, squared: bool = False
+) -> Bound:
     p, compute = reference._rounded_order(p, x1), np.finfo(reference._compute_type(x1))
-    reference._check_shapes("cdist_backward", (grad, x1, x2, cdist), (p,))
+    reference._check_shapes("cdist_backward", (grad, x1, x2, cdist), (p, squared))
+    cdist = reference._divisors(cdist, squared)
     # For each batch: the sum, S, and counts of ratios out of range and of inputs not finite.
     totals = np.zeros((4, *grad.shape[:-1], x1.shape[-1]), reference._wide_type(x1))
     sums, magnitudes, wild_ratios, nans = totals
@@ -216,7 +236,7 @@ def _cdist_backward(grad: _Array, x1: _Array, x2: _Array, cdist: _Array, p: floa
             continue
         d = abs(reference._widen(points1) - reference._widen(points2))
         nans[rows] = ~np.isfinite(d + 0 * reference._widen(g) * reference._widen(c)).all(1)
-        if 0 < p < math.inf:
+        if 0 < p < math.inf and not squared:
             ratio = d / abs(reference._widen(c))
             wild = (ratio < compute.tiny) | (ratio > compute.max)
             wild_ratios[rows] = (wild & (d != 0) & (c != 0)).any(1)
@@ -229,8 +249,10 @@ def _cdist_backward(grad: _Array, x1: _Array, x2: _Array, cdist: _Array, p: floa
 _RULES: dict[str, Callable[..., Bound | tuple[Bound, ...]]] = {
     "cdist": _cdist,
     "cdist_backward": _cdist_backward,
+    "chamfer": _chamfer,
     "grouped_bias_add": _sum_rule(reference.grouped_bias_add),
     "grouped_bias_add_grad": _sum_rule(reference.grouped_bias_add_grad),
+    "knn": _knn,
     "silu_mul": _silu_mul,
     "silu_mul_grad": _silu_mul_grad,
     "swiglu": _swiglu,

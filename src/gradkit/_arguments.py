@@ -85,3 +85,15 @@ def grouping(function: str, group_idx_type: Any, padded: Any) -> tuple[bool, boo
 
 def listed_group_idx(function: str, group_idx: Iterable[Any]) -> npt.NDArray[np.int64]:
     return np.array(integers(function, "group_idx", group_idx), np.int64)
+
+
+def listed_lengths(function: str, lengths1: Any, lengths2: Any) -> tuple[Any, Any]:
+    """An integer, or nested lists of them, becomes a NumPy array. Anything else is left alone."""
+    return _as_counts(function, "lengths1", lengths1), _as_counts(function, "lengths2", lengths2)
+
+
+def _as_counts(function: str, name: str, lengths: Any) -> Any:
+    if not isinstance(lengths, (list, tuple, range, numbers.Integral)):
+        return lengths
+    entries = np.array(lengths, object)
+    return np.array(integers(function, name, entries.flat), np.int64).reshape(entries.shape)

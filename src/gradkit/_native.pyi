@@ -13,8 +13,8 @@ _Kind: TypeAlias = Literal["flag", "integer", "real", "integers"]
 class Operator:
     """An operator's description, and its entrances.
 
-    Methods take the attributes' values in their order, and raise TypeError, ValueError or
-    MemoryError before anything is written.
+    Methods take the attributes' values in their order; flags at the end may be left out, and are
+    then false. They raise TypeError, ValueError or MemoryError before anything is written.
     """
 
     @property
@@ -36,6 +36,10 @@ class Operator:
     @property
     def shaped_like(self) -> tuple[int | None, ...]:
         """For each output, the position of the input whose shape it has, if any."""
+
+    @property
+    def summed_dims(self) -> tuple[int, ...]:
+        """For each output, how many last dimensions it lacks of that shape, or of the own one."""
 
     @property
     def is_view(self) -> bool:

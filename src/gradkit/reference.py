@@ -16,12 +16,15 @@ from numpy.typing import ArrayLike, NDArray
 from gradkit import _arguments
 from gradkit._arguments import GroupIdxType
 from gradkit._native import operators
+from gradkit._neighbours import Neighbours
 
 __all__ = [
     "cdist",
     "cdist_backward",
+    "chamfer",
     "grouped_bias_add",
     "grouped_bias_add_grad",
+    "knn",
     "silu_mul",
     "silu_mul_grad",
     "swiglu",
@@ -132,31 +135,121 @@ def unfold_grad(
     return grad_in
 
 
-def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0) -> _Array:
+def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0, *, squared: bool = False) -> _Array:
     """The p-norm of `x1[..., i, :] - x2[..., j, :]`. At p = 0 it counts the non-zero entries."""
     x1, x2 = np.asarray(x1), np.asarray(x2)
-    (shape,) = _check_shapes("cdist", (x1, x2), (_arguments.norm_order("cdist", p), False))
+    attributes = (
+        _arguments.norm_order("cdist", p),
+        False,
+        _arguments.flag("cdist", "squared", squared),
+    )
+    (shape,) = _check_shapes("cdist", (x1, x2), attributes)
     p = _rounded_order(p, x1)
     distances = np.empty(shape, _wide_type(x1))
     with np.errstate(all="ignore"):
         for rows, points1, points2 in _blocks(x1, x2):
-            distances[rows] = _norm(_widen(points1) - _widen(points2), p)
+            d = _widen(points1) - _widen(points2)
+            distances[rows] = _sum(d * d, axis=-1) if squared else _norm(d, p)
     return distances
 
 
 def cdist_backward(
-    grad: ArrayLike, x1: ArrayLike, x2: ArrayLike, cdist: ArrayLike, p: float = 2.0
+    grad: ArrayLike,
+    x1: ArrayLike,
+    x2: ArrayLike,
+    cdist: ArrayLike,
+    p: float = 2.0,
+    *,
+    squared: bool = False,
 ) -> _Array:
     """The sum of `_terms` over x2's points, and over each batch in which x1 was broadcast."""
     grad, x1, x2, cdist = (np.asarray(array) for array in (grad, x1, x2, cdist))
     function = "cdist_backward"
-    _check_shapes(function, (grad, x1, x2, cdist), (_arguments.norm_order(function, p),))
-    p = _rounded_order(p, x1)
+    attributes = _arguments.norm_order(function, p), _arguments.flag(function, "squared", squared)
+    _check_shapes(function, (grad, x1, x2, cdist), attributes)
+    p, cdist = _rounded_order(p, x1), _divisors(cdist, squared)
     sums = np.empty((*grad.shape[:-1], x1.shape[-1]), _wide_type(x1))
     for rows, points1, points2 in _blocks(x1, x2):
         terms = _terms(grad[rows][..., None], points1, points2, cdist[rows][..., None], p)
         sums[rows] = _sum(terms, axis=1)
     return _sum_to_shape(sums, x1.shape)
+
+
+def knn(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    k: int = 1,
+    p: float = 2.0,
+    *,
+    squared: bool = False,
+    lengths1: ArrayLike | None = None,
+    lengths2: ArrayLike | None = None,
+    exclude_self: bool = False,
+) -> Neighbours[_Array]:
+    """The first k of a stable sort of each row of `cdist`, and then infinity and -1."""
+    x1, x2 = np.asarray(x1), np.asarray(x2)
+    lengths = _arguments.listed_lengths("knn", lengths1, lengths2)
+    attributes = (
+        _arguments.integer("knn", "k", k),
+        _arguments.norm_order("knn", p),
+        _arguments.flag("knn", "squared", squared),
+        _arguments.flag("knn", "exclude_self", exclude_self),
+    )
+    shape, _ = _check_shapes("knn", (x1, x2, *lengths), attributes)
+    distances, indices = np.full(shape, math.inf, _wide_type(x1)), np.full(shape, -1, np.int64)
+    for batch, queries, points in _clouds("knn", x1, x2, *lengths):
+        for i, row in enumerate(cdist(queries, points, p, squared=squared)):
+            order = np.argsort(row, kind="stable")
+            nearest = (order[order != i] if exclude_self else order)[:k]
+            distances[batch][i, : len(nearest)] = row[nearest]
+            indices[batch][i, : len(nearest)] = nearest
+    return Neighbours(distances, indices)
+
+
+def chamfer(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    p: float = 2.0,
+    *,
+    squared: bool = False,
+    lengths1: ArrayLike | None = None,
+    lengths2: ArrayLike | None = None,
+) -> _Array:
+    """The mean nearest distance from x1 to x2, plus that from x2 to x1; 0 with an empty side."""
+    x1, x2 = np.asarray(x1), np.asarray(x2)
+    lengths = _arguments.listed_lengths("chamfer", lengths1, lengths2)
+    attributes = _arguments.norm_order("chamfer", p), _arguments.flag("chamfer", "squared", squared)
+    *_, shape = _check_shapes("chamfer", (x1, x2, *lengths), attributes)
+    totals = np.zeros(shape, _wide_type(x1))
+    for batch, first, second in _clouds("chamfer", x1, x2, *lengths):
+        if len(first) and len(second):
+            distances = cdist(first, second, p, squared=squared)
+            with np.errstate(all="ignore"):
+                totals[batch] = sum(np.fmin.reduce(distances, axis).mean() for axis in (1, 0))
+    return totals
+
+
+def _clouds(
+    function: str, x1: _Array, x2: _Array, *lengths: Any
+) -> Iterator[tuple[tuple[int, ...], _Array, _Array]]:
+    """Each batch's index, and its real points on each side."""
+    shape = np.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
+    for number, batch in enumerate(np.ndindex(shape)):
+        clouds = [np.broadcast_to(x, (*shape, *x.shape[-2:]))[batch] for x in (x1, x2)]
+        for side, counts in enumerate(lengths):
+            count = len(clouds[side]) if counts is None else np.asarray(counts)[batch]
+            if not 0 <= count <= len(clouds[side]):
+                raise ValueError(
+                    f"{function}: lengths{side + 1} holds {count} for batch {number}; expected a "
+                    f"count from 0 to {len(clouds[side])}, the number of points of x{side + 1}"
+                )
+            clouds[side] = clouds[side][:count]
+        yield batch, clouds[0], clouds[1]
+
+
+def _divisors(cdist: _Array, squared: bool) -> _Array:
+    """A square's term, `2 * g * d`, is that of the distance with a half for `c`."""
+    return np.full_like(cdist, 0.5) if squared else cdist
 
 
 def _norm(d: _Array, p: float) -> _Array:

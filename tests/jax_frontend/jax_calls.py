@@ -12,6 +12,9 @@ from support import normal
 CALLS = {
     "cdist": (partial(gradkit.jax.cdist, p=3), [(4, 5), (6, 5)]),
     "cdist-broadcast": (gradkit.jax.cdist, [(4, 5), (3, 6, 5)]),
+    "cdist-squared": (partial(gradkit.jax.cdist, squared=True), [(4, 5), (6, 5)]),
+    "knn": (lambda x1, x2: gradkit.jax.knn(x1, x2, 2, 3).distances, [(4, 5), (2, 6, 5)]),
+    "chamfer": (partial(gradkit.jax.chamfer, lengths2=[6, 3]), [(2, 4, 5), (6, 5)]),
     "unfold": (partial(gradkit.jax.unfold, dim=0, size=3, step=2), [(8, 2)]),
     "swiglu-first": (partial(gradkit.jax.swiglu, dim=0), [(4, 6)]),
     "swiglu-last": (gradkit.jax.swiglu, [(4, 6)]),

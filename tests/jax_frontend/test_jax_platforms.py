@@ -12,7 +12,9 @@ from jax_calls import CALLS, arguments, with_gradients
 
 import gradkit
 import gradkit.jax as gk
-from support import assert_same_bits, assert_within_bound, cases, normal, typical_case
+from support import OPERATORS, assert_same_bits, assert_within_bound, cases, normal, typical_case
+
+FORWARDS = [name for name in gk.__all__ if name in OPERATORS]
 
 
 def run_as(platform, function, *arrays):
@@ -42,10 +44,12 @@ def check_case(platform, case, dtype):
     if case.name == "cdist":
         x1, x2, p = args
         wide = np.empty(grad.shape, "float64" if dtype == "float64" else "float32")
-        distances = gradkit.cdist(x1, x2, p, out=wide)
-        assert_within_bound("cdist_backward", gradients[0], grad, x1, x2, distances, p)
+        distances = gradkit.cdist(x1, x2, p, out=wide, **case.kwargs)
+        assert_within_bound(
+            "cdist_backward", gradients[0], grad, x1, x2, distances, p, **case.kwargs
+        )
         swapped = (grad.swapaxes(-1, -2), x2, x1, distances.swapaxes(-1, -2), p)
-        assert_within_bound("cdist_backward", gradients[1], *swapped)
+        assert_within_bound("cdist_backward", gradients[1], *swapped, **case.kwargs)
     elif case.name == "grouped_bias_add":
         assert_same_bits(gradients[0], grad)
         assert_within_bound("grouped_bias_add_grad", gradients[1], grad, *args[2:], **case.kwargs)
@@ -56,14 +60,14 @@ def check_case(platform, case, dtype):
 
 
 @pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float32"), ("tpu", "bfloat16")])
-@pytest.mark.parametrize("name", gk.__all__)
+@pytest.mark.parametrize("name", FORWARDS)
 def test_the_formulas_are_within_the_bound(name, platform, dtype):
     check_case(platform, typical_case(name), dtype)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float32", "float16", "float64"])
-@pytest.mark.parametrize("case", cases(*gk.__all__), ids=str)
+@pytest.mark.parametrize("case", cases(*FORWARDS), ids=str)
 def test_the_formulas_are_within_the_bound_at_every_shape(case, dtype):
     check_case("cuda", case, dtype)
 

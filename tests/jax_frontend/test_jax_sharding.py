@@ -21,6 +21,8 @@ FREE = [
     (gk.cdist, [((8, 3), P(("b", "a"))), ((6, 3), P())], P(("b", "a"))),
     (partial(gk.cdist, p=1), [((8, 3), P("b")), ((6, 3), P("a"))], P("b", "a")),
     (gk.cdist, [((4, 3), P()), ((2, 6, 3), P("b"))], P("b")),
+    (lambda *x: gk.knn(*x, 2).distances, [((2, 8, 3), P("a", "b")), ((6, 3), P())], P("a", "b")),
+    (partial(gk.chamfer, lengths2=[6, 1]), [((2, 4, 3), P("a")), ((6, 3), P())], P("a")),
     (partial(gk.swiglu, dim=1), [((2, 6, 4), P("b", None, "a"))], P("b", None, "a")),
     (gk.silu_mul, [((4, 6), P("a", "b")), ((4, 6), P("a", "b"))], P("a", "b")),
     (partial(gk.unfold, dim=0, size=3, step=2), [((8, 4), P(None, "a"))], P(None, "a")),
@@ -31,6 +33,7 @@ FREE = [
 # Sharded where a kernel needs all of an axis, or in ways that clash.
 NOT_FREE = [
     (gk.cdist, [((4, 6), P("a", "b")), ((6, 6), P("a"))]),
+    (lambda *x: gk.knn(*x, exclude_self=True).distances, [((4, 3), P("a")), ((4, 3), P("b"))]),
     (gk.swiglu, [((4, 8), P("a", "b"))]),
     (GROUPED, [((4, 6), P("a")), ((2, 6), P("b"))]),
 ]

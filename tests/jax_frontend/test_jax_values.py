@@ -10,9 +10,17 @@ from jax.test_util import check_grads
 
 import gradkit
 import gradkit.jax
-from support import DTYPES, assert_same_bits, assert_within_bound, cases, normal, typical_case
+from support import (
+    DTYPES,
+    OPERATORS,
+    assert_same_bits,
+    assert_within_bound,
+    cases,
+    normal,
+    typical_case,
+)
 
-FORWARDS = gradkit.jax.__all__
+FORWARDS = [name for name in gradkit.jax.__all__ if name in OPERATORS]
 
 
 def split(case, dtype):
@@ -28,9 +36,9 @@ def check_gradients(case, dtype, grad, gradients):
     if case.name == "cdist":
         x1, x2, p = args
         wide = np.empty(grad.shape, "float64" if dtype == "float64" else "float32")
-        distances = gradkit.cdist(x1, x2, p, out=wide)
+        distances = gradkit.cdist(x1, x2, p, out=wide, **case.kwargs)
         swapped = (grad.swapaxes(-1, -2), x2, x1, distances.swapaxes(-1, -2), p)
-        assert_within_bound("cdist_backward", gradients[1], *swapped)
+        assert_within_bound("cdist_backward", gradients[1], *swapped, **case.kwargs)
         backward, gradients = (grad, x1, x2, distances, p), gradients[0]
     elif case.name == "grouped_bias_add":
         assert_same_bits(gradients[0], grad)

@@ -5,10 +5,11 @@ import functools
 import numpy as np
 import pytest
 
-from gradkit import _native
+from gradkit import _native, reference
 from support import (
     LAYOUTS,
     MACHINES,
+    WRITERS,
     as_tuple,
     assert_same_bits,
     cases,
@@ -17,6 +18,7 @@ from support import (
     using_machine,
     using_threads,
 )
+from support.nearest import nearest_cases
 
 KERNELS = [name for name, operator in _native.operators.items() if not operator.is_view]
 
@@ -25,7 +27,27 @@ def calls_of(name):
     """Each case, and a function of its arguments and of results to write to, or None."""
     if name == "cdist_backward_both":
         return [(case, both_gradients) for case in cases("cdist_backward")]
-    return [(case, functools.partial(public_call, case)) for case in cases(name)]
+    if name == "knn_backward":
+        return [(case, functools.partial(knn_gradients, case)) for case in nearest_cases("knn")]
+    found = nearest_cases(name) or cases(name)
+    return [(case, functools.partial(public_call, case)) for case in found]
+
+
+def knn_gradients(case, args, outputs):
+    x1, x2, _, p = args
+    distances, indices = reference.knn(*args, **case.kwargs)
+    pairs = (np.ones(indices.shape, np.float32), distances.astype(np.float32), indices)
+    return tuple(
+        _native.operators["knn_backward"].run(
+            (*points, *pairs),
+            (p, "squared" in case.kwargs, side == 1),
+            outputs and outputs[side : side + 1],
+            np.empty,
+            None,
+            0,
+        )[0]
+        for side, points in enumerate([(x1, x2), (x2, x1)])
+    )
 
 
 def both_gradients(args, outputs):
@@ -34,7 +56,7 @@ def both_gradients(args, outputs):
 
 
 def public_call(case, args, outputs):
-    if outputs is None or len(outputs) > 1:
+    if outputs is None or case.name not in WRITERS:
         return case.run(args)
     return case.run(args, out=outputs[0])
 

@@ -197,6 +197,80 @@ Case dealt_case(const Operator&, const Recipe& recipe, int) {
   return with_backward_inputs(std::move(test), recipe);
 }
 
+// Wide and narrow, so that each metric of a square is met.
+Case squared_case(const Operator& op, const Recipe& recipe, int aim) {
+  Random& random = recipe.random;
+  const int64_t width = aim % 2 ? random.between(1, 20) : random.pick<int64_t>({64, 67, 300});
+  const int64_t batches = aim < 2 ? 1 : 17, most = aim < 2 ? 40 : 3;
+  Case test;
+  test.attributes.set(kOrder, 2);
+  test.attributes.set(kSquared, true);
+  for (int side = 0; side < 2; ++side)
+    test.inputs.push_back(recipe.values({batches, random.between(1, most), width}));
+  return &op == &kCdist ? test : with_backward_inputs(std::move(test), recipe);
+}
+
+Case cdist_aimed_case(const Operator& op, const Recipe& recipe, int aim) {
+  if (aim < 4) return squared_case(op, recipe, aim);
+  if (&op != &kCdist) return dealt_case(op, recipe, aim);
+  Case test = cdist_case(op, recipe);
+  test.attributes.set(kOrder, 1e-8);
+  return test;
+}
+
+// A plain run compares every pair, where a run with a tiny cache takes the boxes or the screen.
+Case search_case(const Operator& op, const Recipe& recipe) {
+  Random& random = recipe.random;
+  const int64_t width =
+      recipe.width > 0 ? recipe.width : random.pick<int64_t>({0, 1, 2, 3, 3, 3, 3, 32, 40, 270});
+  const int64_t most_pairs = 8 * recipe.elements / (width + 8);
+  const int64_t queries = random.size_up_to(random.one_in(2) ? 15 : 70) - random.one_in(30);
+  const bool excludes_self = &op == &kKnn && random.one_in(6);
+  int64_t points = most_pairs / greater<int64_t>(queries, 1) + 1;
+  if (random.one_in(3)) points = random.size_up_to(points) - random.one_in(10);
+  if (excludes_self) points = queries;
+  const int64_t batches = random.pick({1, 1, 2});
+  const bool shares_x2 = random.one_in(4), is_squared = random.one_in(4);
+  Case test;
+  test.attributes.set(kOrder, is_squared
+                                  ? 2
+                                  : random.pick<double>({0, 0.5, 1, 1, 1.7, 2, 2, 2, 2, 2, 3, 7,
+                                                         std::numeric_limits<double>::infinity()}));
+  test.attributes.set(kSquared, is_squared);
+  if (&op == &kKnn) {
+    test.attributes.set(kNeighbours, random.pick<int64_t>({1, 1, 2, 5, 20, 40, 130}));
+    test.attributes.set(kExcludeSelf, excludes_self);
+    test.attributes.set(kUnrounded, random.one_in(2));
+  }
+  test.inputs = {recipe.values({batches, queries, width}),
+                 recipe.values({shares_x2 ? 1 : batches, points, width})};
+  std::vector<uint64_t>&x1 = test.inputs[0].items, &x2 = test.inputs[1].items;
+  if (random.one_in(3)) std::copy_n(x1.begin(), lesser(x1.size(), x2.size()), x2.begin());
+  for (int side = 0; side < 2 && random.one_in(3); ++side) {
+    std::vector<uint64_t> lengths(batches);
+    for (uint64_t& length : lengths) length = random.between(0, side ? points : queries);
+    test.inputs.push_back({random.pick({DType::kInt32, DType::kInt64}), {batches}, lengths});
+  }
+  return test;
+}
+
+Case knn_backward_case(const Operator&, const Recipe& recipe) {
+  Random& random = recipe.random;
+  Recipe smaller = recipe;
+  smaller.elements /= 4;
+  Case test = search_case(kKnn, smaller);
+  test.attributes.set(kUnrounded, true);
+  const std::vector<Values> found = evaluate_plainly(kKnn, test).outputs;
+  test.inputs.resize(2);
+  test.attributes.set(kOfNeighbours, random.one_in(2));
+  test.attributes.set(kUnrounded, random.one_in(2));
+  if (test.attributes[kOfNeighbours]) std::swap(test.inputs[0], test.inputs[1]);
+  Recipe for_grad = recipe;
+  if (random.one_in(2)) for_grad.dtype = compute_dtype(recipe.dtype);
+  test.inputs.insert(test.inputs.end(), {for_grad.values(found[0].shape), found[0], found[1]});
+  return test;
+}
+
 struct Maker {
   const Operator* op;
   Case (*make)(const Operator&, const Recipe&);
@@ -206,9 +280,12 @@ struct Maker {
 };
 
 constexpr Maker kMakers[] = {
-    {&kCdist, cdist_case},
-    {&kCdistBackward, cdist_case, 4, dealt_case},
-    {&kCdistBackwardBoth, cdist_case},
+    {&kCdist, cdist_case, 6, cdist_aimed_case},
+    {&kCdistBackward, cdist_case, 8, cdist_aimed_case},
+    {&kCdistBackwardBoth, cdist_case, 4, cdist_aimed_case},
+    {&kChamfer, search_case},
+    {&kKnn, search_case},
+    {&kKnnBackward, knn_backward_case},
     {&kGroupedBiasAdd, grouped_bias_case},
     {&kGroupedBiasAddGrad, grouped_bias_case},
     {&kSiluMul, swiglu_case},

@@ -125,8 +125,8 @@ def unfold_cases(shape, dim, size, step):
     ]
 
 
-def cdist_cases(shape1, shape2, p):
-    label = f"{shape1}-{shape2}-p{p}"
+def cdist_cases(shape1, shape2, p, **kwargs):
+    label = f"{shape1}-{shape2}-p{p}" + "".join(f"-{name}" for name in kwargs)
 
     def forward(dtype):
         x1, x2 = normal(shape1, dtype), normal(shape2, dtype, 1)
@@ -139,10 +139,10 @@ def cdist_cases(shape1, shape2, p):
     def backward(dtype):
         x1, x2, _ = forward(dtype)
         with np.errstate(over="ignore"):
-            distances = reference.cdist(x1, x2, p).astype(dtype)
+            distances = reference.cdist(x1, x2, p, **kwargs).astype(dtype)
         return normal(distances.shape, dtype, 2), x1, x2, distances, p
 
-    return [Case("cdist", label, forward), Case("cdist_backward", label, backward)]
+    return [Case("cdist", label, forward, kwargs), Case("cdist_backward", label, backward, kwargs)]
 
 
 # Each operator's first case is its typical one: no dimension is empty, one, or a whole vector.
@@ -202,6 +202,8 @@ _ALL = (
     *cdist_cases((17, 2, 3), (17, 3, 3), 2.0),
     *cdist_cases((33, 2), (3, 2), 1.0),
     *cdist_cases((128, 1), (129, 1), 2.0),
+    *cdist_cases((2, 9, 3), (35, 3), 2.0, squared=True),
+    *cdist_cases((3, 66), (33, 66), 2.0, squared=True),
     *cdist_cases((1, 1), (1, 1), 0.5),
     *cdist_cases((4, 5), (3, 6, 5), 2.0),
     *cdist_cases((3, 4, 5), (6, 5), 1.0),

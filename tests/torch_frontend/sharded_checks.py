@@ -6,6 +6,7 @@ Prints a JSON object with each check's traceback, or null where it passed.
 import datetime
 import itertools
 import json
+import math
 import sys
 import traceback
 
@@ -16,7 +17,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Partial, Replicate, Shard, distribute_tensor
 from torch.distributed.tensor.debug import CommDebugMode
 from torch.testing import assert_close
-from torch_cases import CASES, randn, value_and_gradients
+from torch_cases import CASES, ONE_OF_EACH, randn, value_and_gradients
 
 import gradkit.torch as gt
 
@@ -47,7 +48,7 @@ def every_placement(mesh):
 
 
 def partial_inputs(mesh):
-    for case in CASES[:5]:
+    for case in ONE_OF_EACH:
         compare(case.ours, case.inputs(), mesh, [[Partial()]] * len(case.shapes))
 
 
@@ -103,7 +104,7 @@ def row_shards_of_every_grouping(mesh):
 def two_mesh_dimensions(mesh):
     for shape in [(2, 1), (1, 2)]:
         grid = init_device_mesh("cpu", shape)
-        for case in CASES[:5]:
+        for case in ONE_OF_EACH:
             for first in ([Shard(0), Shard(0)], [Shard(1), Shard(0)]):
                 layouts = [first, [Replicate(), Shard(0)]][: len(case.shapes)]
                 compare(case.ours, case.inputs(), grid, layouts)
@@ -131,6 +132,41 @@ def second_derivatives(mesh):
     x1, x2 = randn(5, 3, grad=True), randn(4, 3, seed=1, grad=True)
     sharded = spread(x1.detach(), mesh, Shard(0)), spread(x2.detach(), mesh, Replicate())
     assert_close(penalty_gradient(*sharded).full_tensor(), penalty_gradient(x1, x2))
+
+
+def searches_exchange_candidates_and_never_points(mesh):
+    x1, x2 = randn(2, 9, 3).round(), randn(2, 9, 3, seed=1).round()
+    x2[0, 7] = math.nan
+    options = {"lengths1": [9, 6], "lengths2": [9, 3], "exclude_self": True}
+    expected = gt.knn(x1, x2, 4, **options)
+    rows, whole = Shard(1), Replicate()
+    for layouts, gathers in [((rows, whole), 0), ((whole, rows), 2), ((Shard(0), Shard(0)), 0)]:
+        clouds = [spread(x, mesh, layout) for x, layout in zip((x1, x2), layouts, strict=True)]
+        with CommDebugMode() as communication:
+            found = gt.knn(*clouds, 4, **options)
+            gradients = torch.autograd.grad(found.distances.sum(), clouds)
+        # The candidates' distances and their indices.
+        assert communication.get_total_counts() == gathers
+        assert_close([x.full_tensor() for x in found], list(expected), rtol=0, atol=0)
+        assert not gradients[1].full_tensor()[0, 7].any()
+        with pytest.raises(ValueError, match="chamfer: lengths2 holds 10 for batch 1"):
+            gt.chamfer(*clouds, lengths2=[9, 10])
+
+
+def second_derivatives_of_searches(mesh):
+    def penalty_gradients(function, *clouds):
+        slopes = torch.autograd.grad(function(*clouds).square().sum(), clouds, create_graph=True)
+        whole = [x.full_tensor() if isinstance(x, DTensor) else x for x in slopes]
+        return torch.autograd.grad(sum(x.square().sum() for x in whole), clouds)
+
+    x1, x2 = randn(5, 3, grad=True), randn(4, 3, seed=1, grad=True)
+    for function in (gt.chamfer, lambda a, b: gt.knn(a, b, 3).distances):
+        for layouts in [(Shard(0), Replicate()), (Replicate(), Shard(0))]:
+            clouds = [
+                spread(x.detach(), mesh, each) for x, each in zip((x1, x2), layouts, strict=True)
+            ]
+            found = [x.full_tensor() for x in penalty_gradients(function, *clouds)]
+            assert_close(found, penalty_gradients(function, x1, x2))
 
 
 def compiled(mesh):
@@ -164,6 +200,8 @@ CHECKS = [
     two_mesh_dimensions,
     errors_reach_every_rank,
     second_derivatives,
+    searches_exchange_candidates_and_never_points,
+    second_derivatives_of_searches,
     compiled,
     patched,
 ]

@@ -57,7 +57,9 @@ def test_the_first_order_backward_is_one_kernel(case):
     weights = torch.ones_like(result)
     with OperatorLog() as log:
         torch.autograd.grad(result, inputs, weights)
-    assert log.names == [f"gradkit::{case.backward}"]
+    kernels = [f"gradkit::{case.backward}"] * case.launches
+    # A search's gradients are one call each, and their weights take some arithmetic.
+    assert kernels == [name for name in log.names if case.launches == 1 or "gradkit" in name]
 
 
 @each_function

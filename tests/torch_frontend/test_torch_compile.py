@@ -172,7 +172,11 @@ def operator_calls():
     ends, x1, x2 = torch.tensor([1, 4], dtype=torch.int32), leaf(2, 3, 2), leaf(4, 2)
     gradient = (leaf(2, 3, 4), x1, x2, torch.cdist(x1, x2, 3.0).detach(), 3.0)
     half = torch.float16
+    found = gt.knn(x1.detach(), x2.detach(), 2, 3.0)
     return {
+        "chamfer": (x1, x2, None, torch.tensor([4, 2]), 2.0, True),
+        "knn": (x1, x2, torch.tensor([3, 1]), None, 2, 3.0, False, False, False),
+        "knn_backward": (x2, x1, leaf(2, 3, 2), *found, 3.0, False, True, False),
         "cdist": (leaf(2, 3, 2, dtype=half), leaf(4, 2, dtype=half), 3.0, False),
         "cdist_backward": gradient,
         "cdist_backward_both": gradient,
@@ -194,7 +198,8 @@ def test_a_symbolic_trace_records_the_whole_call(case):
 
     inputs = case.inputs()
     traced = torch.fx.symbolic_trace(two_inputs)
-    assert [node.op for node in traced.graph.nodes].count("call_function") == 1
+    called = [getattr(node.target, "__module__", None) or "" for node in traced.graph.nodes]
+    assert sum(module.startswith("gradkit") for module in called) == 1
     results = value_and_gradients(lambda *inputs: traced(inputs[0], inputs[-1]), inputs)
     assert_close(results, value_and_gradients(case.ours, inputs), rtol=0, atol=0)
 

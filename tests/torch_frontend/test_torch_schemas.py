@@ -6,11 +6,17 @@ import torch
 import gradkit.torch  # noqa: F401
 from gradkit import _native
 
-GRADIENT = "(Tensor grad, Tensor x1, Tensor x2, Tensor? cdist, float p)"
+GRADIENT = "(Tensor grad, Tensor x1, Tensor x2, Tensor? cdist, float p, bool squared=False)"
+CLOUDS = "Tensor x1, Tensor x2, Tensor? lengths1, Tensor? lengths2"
 SCHEMAS = {
-    "cdist": "(Tensor x1, Tensor x2, float p, bool wide) -> Tensor",
+    "cdist": "(Tensor x1, Tensor x2, float p, bool wide, bool squared=False) -> Tensor",
     "cdist_backward": f"{GRADIENT} -> Tensor",
     "cdist_backward_both": f"{GRADIENT} -> (Tensor, Tensor)",
+    "chamfer": f"({CLOUDS}, float p, bool squared) -> (Tensor, Tensor, Tensor)",
+    "knn": f"({CLOUDS}, int k, float p, bool squared, bool exclude_self, bool unrounded)"
+    " -> (Tensor, Tensor)",
+    "knn_backward": "(Tensor points, Tensor others, Tensor grad, Tensor distances, Tensor indices, "
+    "float p, bool squared, bool of_neighbours, bool unrounded) -> Tensor",
     "grouped_bias_add": (
         "(Tensor x, Tensor bias, Tensor? group_idx, bool counts, bool padded) -> Tensor"
     ),

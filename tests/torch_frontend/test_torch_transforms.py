@@ -97,7 +97,7 @@ def test_vmap_over_an_empty_batch(case):
 def test_jacrev_runs_the_kernel_once(case):
     with OperatorLog() as log:
         func.jacrev(case.ours, every_argument(case))(*case.inputs())
-    assert log.names.count(f"gradkit::{case.backward}") == 1
+    assert log.names.count(f"gradkit::{case.backward}") == case.launches
 
 
 @each_function

@@ -17,11 +17,38 @@ def randn(*shape, dtype=torch.float64, seed=0, grad=False):
     return values.to(dtype).requires_grad_(grad)
 
 
-def plain_cdist(x1, x2, p=2.0):
+def plain_cdist(x1, x2, p=2.0, squared=False):
+    if squared:
+        return (x1.unsqueeze(-2) - x2.unsqueeze(-3)).square().sum(-1)
     sizes = (x1.unsqueeze(-2) - x2.unsqueeze(-3)).abs()
     if p == 0:
         return sizes.sign().sum(-1)
     return sizes.amax(-1) if p == math.inf else (sizes**p).sum(-1) ** (1 / p)
+
+
+def filled_slots(x1, x2, **options):
+    """knn's distances, with 0 for an empty slot."""
+    distances, indices = gt.knn(x1, x2, **options)
+    return torch.where(indices < 0, 0, distances)
+
+
+def plain_knn(x1, x2, k=1, lengths1=None, lengths2=None, exclude_self=False, **options):
+    rows, columns = torch.arange(x1.shape[-2]).unsqueeze(-1), torch.arange(x2.shape[-2])
+    real = (rows != columns) | (not exclude_self)
+    for places, lengths in ((rows, lengths1), (columns, lengths2)):
+        if lengths is not None:
+            real = real & (places < torch.as_tensor(lengths)[..., None, None])
+    distances = torch.where(real, plain_cdist(x1, x2, **options), math.inf)
+    nearest = distances.sort(stable=True).values.narrow(-1, 0, k)
+    return torch.where(nearest == math.inf, 0, nearest)
+
+
+def plain_chamfer(x1, x2, lengths1=None, lengths2=None, **options):
+    return sum(
+        plain_knn(a, b, 1, own, other, **options).sum((-2, -1))
+        / (a.shape[-2] if own is None else torch.as_tensor(own).clamp(min=1))
+        for a, b, own, other in ((x1, x2, lengths1, lengths2), (x2, x1, lengths2, lengths1))
+    )
 
 
 def plain_silu_mul(gate, up):
@@ -54,6 +81,11 @@ class Case(NamedTuple):
     shapes: tuple
     backward: str
 
+    @property
+    def launches(self):
+        """Of the backward's kernel, for all the gradients."""
+        return {"knn": 2, "chamfer": 4}.get(self.name.split("-")[0], 1)
+
     def inputs(self, dtype=torch.float64, *, seed=0, grad=False, batch=()):
         return tuple(
             randn(*batch, *shape, dtype=dtype, seed=seed + position, grad=grad)
@@ -63,6 +95,8 @@ class Case(NamedTuple):
 
 _FUNCTIONS = {
     "cdist": (gt.cdist, plain_cdist, "cdist_backward_both"),
+    "chamfer": (gt.chamfer, plain_chamfer, "knn_backward"),
+    "knn": (filled_slots, plain_knn, "knn_backward"),
     "grouped": (gt.grouped_bias_add, plain_grouped, "grouped_bias_add_grad"),
     "silu_mul": (gt.silu_mul, plain_silu_mul, "silu_mul_grad"),
     "swiglu": (gt.swiglu, plain_swiglu, "swiglu_grad"),
@@ -81,11 +115,17 @@ ONE_OF_EACH = [
     _case("silu_mul", (2, 3), (2, 3)),
     _case("swiglu", (3, 4)),
     _case("unfold", (2, 7), dim=1, size=3, step=2),
+    _case("knn", (3, 2), (5, 2), k=2, p=1.7),
+    _case("chamfer", (3, 2), (5, 2)),
 ]
 CASES = [
     *ONE_OF_EACH,
     *[_case(f"cdist-{p}", (2, 3), (3, 3), p=p) for p in (0.0, 0.5, 1.0, 2.0, 3.0, math.inf)],
     _case("cdist-broadcast", (2, 1, 2, 2), (2, 1, 2)),
+    _case("cdist-squared", (2, 3), (3, 3), squared=True),
+    _case("knn-ragged", (2, 3, 2), (4, 2), k=3, lengths1=[3, 1], lengths2=torch.tensor([2, 4])),
+    _case("knn-graph", (4, 2), (4, 2), k=2, squared=True, exclude_self=True),
+    _case("chamfer-ragged", (2, 2), (3, 3, 2), p=3.0, lengths2=[3, 0, 2]),
     _case("grouped-dense", (2, 3, 2), (2, 2)),
     _case("grouped-padded", (5, 2), (2, 2), group_idx=[1, 2], group_idx_type="counts", padded=True),
     _case("swiglu-first", (4, 2), dim=0),

@@ -6,20 +6,16 @@
 namespace gradkit {
 namespace {
 
-Dims distance_shape(const TensorMeta& x1, const TensorMeta& x2, double p) {
-  if (!(p >= 0)) refuse(Reason::kValue, "p is ", p, "; expected a value from 0 to infinity");
-  return pairs::pair_shape(x1, x2);
-}
-
 Dims check_forward(const Call& call) {
-  return distance_shape(call.inputs[0], call.inputs[1], call.attributes[kOrder]);
+  return pairs::check_pairs(call, call.inputs[0], call.inputs[1]);
 }
 
 Dims check_backward(const Call& call) {
   const TensorMeta &x1 = call.inputs[pairs::kX1Input], &x2 = call.inputs[pairs::kX2Input];
   const double p = call.attributes[kOrder];
-  const Dims shape = distance_shape(x1, x2, p);
-  if (!call.inputs[pairs::kDistanceInput].present() && p != 0 && p != 1) {
+  const Dims shape = pairs::check_pairs(call, x1, x2);
+  if (!call.inputs[pairs::kDistanceInput].present() && p != 0 && p != 1 &&
+      !call.attributes[kSquared]) {
     refuse(Reason::kDType, "cdist is None; expected an array");
   }
   for (int input : {pairs::kDistanceGradInput, pairs::kDistanceInput}) {
@@ -32,14 +28,14 @@ Dims check_backward(const Call& call) {
 
 constexpr Parameter kForwardInputs[] = {{"x1"}, {"x2"}};
 constexpr Parameter kDistances[] = {{"out", Role::kUnrounded}};
-constexpr const AttributeKey* kForwardAttributes[] = {&kOrder, &kUnrounded};
+constexpr const AttributeKey* kForwardAttributes[] = {&kOrder, &kUnrounded, &kSquared};
 
 constexpr Parameter kBackwardInputs[] = {
     {"grad"}, {"x1"}, {"x2"}, {.name = "cdist", .role = Role::kUnrounded, .optional = true}};
 constexpr Parameter kOneGradient[] = {{.name = "out", .shaped_like = pairs::kX1Input}};
 constexpr Parameter kBothGradients[] = {{.name = "x1_grad", .shaped_like = pairs::kX1Input},
                                         {.name = "x2_grad", .shaped_like = pairs::kX2Input}};
-constexpr const AttributeKey* kBackwardAttributes[] = {&kOrder};
+constexpr const AttributeKey* kBackwardAttributes[] = {&kOrder, &kSquared};
 
 }  // namespace
 

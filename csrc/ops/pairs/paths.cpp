@@ -5,6 +5,7 @@
 
 #include "ops/pairs/backward/plan.h"
 #include "ops/pairs/batched/plan.h"
+#include "ops/pairs/sinks/nearest/plan.h"
 #include "ops/pairs/sinks/stored.h"
 
 namespace gradkit::pairs {
@@ -29,10 +30,39 @@ bool suits_batched(const Problem& problem, const BatchedLimits& limits) {
          coordinates * (pairs + kBatchedPointCost * points) <= limits.copying;
 }
 
+bool is_euclidean(const Problem& problem) {
+  return problem.norm == Norm::kTwo || problem.norm == Norm::kSquared;
+}
+
 // A distance's bits follow from this, so the numbers of points have no say.
 Metric choose_metric(const Problem& problem) {
   const bool is_wide = problem.panels.count >= kLeastProductCoordinates;
-  return problem.norm == Norm::kTwo && is_wide ? Metric::kProducts : Metric::kDifferences;
+  return is_euclidean(problem) && is_wide ? Metric::kProducts : Metric::kDifferences;
+}
+
+// The same for a search.
+Metric choose_search_metric(const Problem& problem) {
+  const bool is_wide = problem.panels.count >= kLeastScreenedCoordinates;
+  return is_euclidean(problem) && is_wide ? Metric::kStripes : Metric::kDifferences;
+}
+
+// In both of these, a tiny cache sends small calls down the path of large ones.
+bool suits_screen(const NearestWork& search, int64_t cache_bytes) {
+  const auto& [rows, columns] = search.sides;
+  return choose_search_metric(search) == Metric::kStripes &&
+         search.panels.count <= kMostScreenedCoordinates &&
+         rows.points.count() >= std::min(kLeastScreenedQueries, cache_bytes) &&
+         columns.points.count() >= 2 * kPairsPerCandidate * search.k;
+}
+
+// At these p, the arithmetic on a box's gaps is monotonic as it stands.
+bool suits_boxes(const NearestWork& search, int queries, int64_t cache_bytes) {
+  const int64_t points = search.sides[1 - queries].points.count();
+  return (is_euclidean(search) || search.norm == Norm::kOne || search.norm == Norm::kInfinity) &&
+         search.panels.count >= 1 && search.panels.count <= kBoxCoordinates &&
+         search.sides[queries].points.count() >= std::min(kLeastBoxedQueries, cache_bytes) &&
+         points >= std::min(kLeastBoxedPoints + kLeafPoints * (search.k - 1), cache_bytes) &&
+         points <= INT32_MAX;
 }
 
 // Lanes run along the columns, so those should be many, and adjacent in the result. A distance has
@@ -79,26 +109,43 @@ std::unique_ptr<Plan> plan_for_given_distances(const Call& call) {
   return plan_backward(problem, choose_backward(problem), call.cache_bytes);
 }
 
-// A backward whose distances are not the caller's.
+// What a backward reads in place of the caller's distances.
+enum class Substitute {
+  // At p = infinity a term needs the pair's exact maximum, which a 16-bit distance has lost.
+  kMaxima,
+  // One row of kSquareDivisor, for all the rows.
+  kDivisor,
+  // Tiles are laid out by the distances, even where the terms ignore them.
+  kGrad,
+};
+
 class SubstitutingPlan final : public Plan {
  public:
-  explicit SubstitutingPlan(Call call) {
+  SubstitutingPlan(Call call, Substitute substitute) : substitute_(substitute) {
     TensorMeta& distances = call.inputs[kDistanceInput];
-    if (distances.present()) {
-      distances = contiguous_meta("the float32 distances", DType::kFloat32, distances.shape);
+    distances = call.inputs[kDistanceGradInput];
+    if (substitute != Substitute::kGrad) {
+      distances = contiguous_meta("the distances", compute_dtype(distances.dtype), distances.shape);
       check_layout(distances);
+    }
+    if (substitute == Substitute::kMaxima) {
       forward_ = plan_cdist({{call.inputs[kX1Input], call.inputs[kX2Input]},
                              {distances},
                              call.attributes,
                              call.threads});
-    } else {
-      // Tiles are laid out by the distances, even where the terms ignore them.
-      distances = call.inputs[kDistanceGradInput];
+    } else if (substitute == Substitute::kDivisor) {
+      call.attributes.set(kSquared, false);
+      // A whole row can be read in place, which repays filling it if it is read often.
+      const int repeated = distances.rank() - (size_at(distances, 2) >= kFewRows);
+      for (int dim = 0; dim < repeated; ++dim) distances.strides[dim] = 0;
     }
     backward_ = plan_for_given_distances(call);
     reserve_scratch(
         {std::max(forward_ ? forward_->scratch_bytes() : 0, backward_->scratch_bytes())});
-    if (forward_) distances_offset_ = reserve_scratch({byte_span(distances).last});
+    if (substitute == Substitute::kGrad) return;
+    dtype_ = distances.dtype;
+    bytes_ = byte_span(distances).last;
+    offset_ = reserve_scratch({bytes_});
   }
 
   std::string describe() const override {
@@ -107,21 +154,31 @@ class SubstitutingPlan final : public Plan {
 
  private:
   void execute(const Launch& launch) const override {
-    Launch backward = launch;
-    backward.inputs[kDistanceInput] = launch.inputs[kDistanceGradInput];
-    if (forward_) {
-      std::byte* distances = launch.scratch + distances_offset_;
+    std::byte* own = launch.scratch + offset_;
+    if (substitute_ == Substitute::kMaxima) {
       forward_->run({{launch.inputs[kX1Input], launch.inputs[kX2Input]},
-                     {distances},
+                     {own},
                      launch.scratch,
                      launch.interrupt});
-      backward.inputs[kDistanceInput] = distances;
+    } else if (substitute_ == Substitute::kDivisor) {
+      dtype_ == DType::kFloat64 ? fill_with_divisor<double>(own) : fill_with_divisor<float>(own);
     }
+    Launch backward = launch;
+    backward.inputs[kDistanceInput] =
+        substitute_ == Substitute::kGrad ? launch.inputs[kDistanceGradInput] : own;
     backward_->run(backward);
   }
 
+  template <class T>
+  void fill_with_divisor(std::byte* values) const {
+    std::fill_n(reinterpret_cast<T*>(values), bytes_ / sizeof(T), T(kSquareDivisor));
+  }
+
+  Substitute substitute_;
   std::unique_ptr<Plan> forward_, backward_;
-  int64_t distances_offset_ = 0;
+  // Of the substitute in the scratch.
+  DType dtype_{};
+  int64_t bytes_ = 0, offset_ = 0;
 };
 
 }  // namespace
@@ -147,11 +204,35 @@ std::unique_ptr<Plan> plan_cdist(const Call& call) {
 
 std::unique_ptr<Plan> plan_cdist_backward(const Call& call) {
   const TensorMeta& distances = call.inputs[kDistanceInput];
-  // At p = infinity a term needs the pair's exact maximum, which a 16-bit distance has lost.
-  const bool rounded_maxima =
-      item_size(distances.dtype) == 2 && std::isinf(static_cast<float>(call.attributes[kOrder]));
-  if (!distances.present() || rounded_maxima) return std::make_unique<SubstitutingPlan>(call);
+  if (call.attributes[kSquared])
+    return std::make_unique<SubstitutingPlan>(call, Substitute::kDivisor);
+  if (!distances.present()) return std::make_unique<SubstitutingPlan>(call, Substitute::kGrad);
+  if (item_size(distances.dtype) == 2 && std::isinf(static_cast<float>(call.attributes[kOrder])))
+    return std::make_unique<SubstitutingPlan>(call, Substitute::kMaxima);
   return plan_for_given_distances(call);
+}
+
+std::unique_ptr<Plan> plan_knn(const Call& call) {
+  const NearestWork search = fold_search(call);
+  return plan_searches(call, search,
+                       {{.queries = 0,
+                         .metric = choose_search_metric(search),
+                         .screens = suits_screen(search, call.cache_bytes),
+                         .uses_boxes = suits_boxes(search, 0, call.cache_bytes)}});
+}
+
+std::unique_ptr<Plan> plan_chamfer(const Call& call) {
+  const NearestWork search = fold_search(call);
+  const Metric metric = choose_search_metric(search);
+  if (suits_boxes(search, 0, call.cache_bytes) && suits_boxes(search, 1, call.cache_bytes)) {
+    return plan_searches(call, search,
+                         {{.queries = 0, .metric = metric, .uses_boxes = true},
+                          {.queries = 1, .metric = metric, .uses_boxes = true}});
+  }
+  // One pass over all the pairs costs no more than two screened ones. The columns' lists are kept
+  // for each task, so those are the smaller cloud.
+  const int larger = search.sides[1].points.count() > search.sides[0].points.count();
+  return plan_searches(call, search, {{.queries = larger, .metric = metric, .both_ways = true}});
 }
 
 }  // namespace gradkit::pairs

@@ -14,4 +14,7 @@ std::unique_ptr<Plan> plan_cdist(const Call& call);
 // Makes x2's gradient too if the call has a second output.
 std::unique_ptr<Plan> plan_cdist_backward(const Call& call);
 
+std::unique_ptr<Plan> plan_knn(const Call& call);
+std::unique_ptr<Plan> plan_chamfer(const Call& call);
+
 }  // namespace gradkit::pairs

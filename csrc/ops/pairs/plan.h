@@ -6,8 +6,18 @@
 
 namespace gradkit::pairs {
 
-// Checks the two point sets, and gives the shape of their distances.
-Dims pair_shape(const TensorMeta& x1, const TensorMeta& x2);
+// Checks p and the two point sets, and gives the shape of their distances.
+Dims check_pairs(const Call& call, const TensorMeta& x1, const TensorMeta& x2);
+
+// Dimensions are counted from the last, as broadcasting aligns them. One that a tensor lacks has
+// size 1 and stride 0, and so have all of a null tensor's.
+int64_t size_at(const TensorMeta& tensor, int back);
+int64_t stride_at(const TensorMeta* tensor, int back);
+
+// With the arithmetic and the coordinates filled in, and nothing of the sides.
+Problem start_problem(const Call& call, const TensorMeta& points, DType distance_dtype);
+
+int threads_for_pairs(const Call& call, double pairs, const TensorMeta& x1, const TensorMeta& x2);
 
 // Fills in all but the tiles, tasks and panel size, with x1 along the rows. With `distance_grad`,
 // the call's outputs are the points' gradients.

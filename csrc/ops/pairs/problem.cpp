@@ -2,9 +2,7 @@
 #include "ops/pairs/plan.h"
 
 namespace gradkit::pairs {
-namespace {
 
-// Dimensions are counted from the last, as broadcasting aligns them.
 int64_t size_at(const TensorMeta& tensor, int back) {
   return back <= tensor.rank() ? tensor.shape.from_end(back) : 1;
 }
@@ -13,9 +11,11 @@ int64_t stride_at(const TensorMeta* tensor, int back) {
   return tensor && back <= tensor->rank() ? tensor->strides.from_end(back) : 0;
 }
 
-}  // namespace
-
-Dims pair_shape(const TensorMeta& x1, const TensorMeta& x2) {
+Dims check_pairs(const Call& call, const TensorMeta& x1, const TensorMeta& x2) {
+  const double p = call.attributes[kOrder];
+  if (!(p >= 0)) refuse(Reason::kValue, "p is ", p, "; expected a value from 0 to infinity");
+  if (call.attributes[kSquared] && p != 2)
+    refuse(Reason::kValue, "p is ", p, "; expected 2, as squared is True");
   for (const TensorMeta* points : {&x1, &x2}) {
     if (points->rank() < 2) {
       refuse(Reason::kShape, points->name, " has shape ", points->shape,
@@ -40,16 +40,29 @@ Dims pair_shape(const TensorMeta& x1, const TensorMeta& x2) {
   return shape;
 }
 
-Problem fold_problem(const Call& call, int x1_input, const TensorMeta& distances,
-                     const TensorMeta* distance_grad) {
+Problem start_problem(const Call& call, const TensorMeta& points, DType distance_dtype) {
   Problem problem;
-  const TensorMeta* point_sets = call.inputs + x1_input;
-  problem.dtype = point_sets[0].dtype;
-  problem.distance_dtype = distances.dtype;
+  problem.dtype = points.dtype;
+  problem.distance_dtype = distance_dtype;
   const double p = call.attributes[kOrder];
   problem.p = problem.dtype == DType::kFloat64 ? p : static_cast<float>(p);
-  problem.norm = choose_norm(problem.p, problem.dtype);
-  problem.panels.count = size_at(point_sets[0], 1);
+  problem.norm = call.attributes[kSquared] ? Norm::kSquared : choose_norm(problem.p, problem.dtype);
+  problem.panels.count = size_at(points, 1);
+  problem.threads = 1;
+  return problem;
+}
+
+int threads_for_pairs(const Call& call, double pairs, const TensorMeta& x1, const TensorMeta& x2) {
+  const double per_pair = static_cast<double>(size_at(x1, 1)) + kPairOverhead;
+  const auto values = static_cast<double>(element_count(x1.shape) + element_count(x2.shape));
+  return threads_for(pairs * per_pair + values, lesser(kThreadGrain, 1.0 * call.cache_bytes),
+                     call.threads);
+}
+
+Problem fold_problem(const Call& call, int x1_input, const TensorMeta& distances,
+                     const TensorMeta* distance_grad) {
+  const TensorMeta* point_sets = call.inputs + x1_input;
+  Problem problem = start_problem(call, point_sets[0], distances.dtype);
   for (int side : kSides) {
     const TensorMeta& points = point_sets[side];
     const TensorMeta* gradient =
@@ -75,12 +88,8 @@ Problem fold_problem(const Call& call, int x1_input, const TensorMeta& distances
     }
     set.points.append(axis(2, side == kRows ? 2 : 1));
   }
-  const double per_pair = static_cast<double>(problem.panels.count) + kPairOverhead;
-  const double per_point =
-      static_cast<double>(element_count(point_sets[0].shape) + element_count(point_sets[1].shape));
-  problem.threads =
-      threads_for(static_cast<double>(element_count(distances.shape)) * per_pair + per_point,
-                  lesser(kThreadGrain, 1.0 * call.cache_bytes), call.threads);
+  problem.threads = threads_for_pairs(call, static_cast<double>(element_count(distances.shape)),
+                                      point_sets[0], point_sets[1]);
   return problem;
 }
 

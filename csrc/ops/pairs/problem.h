@@ -11,7 +11,7 @@ namespace gradkit::pairs {
 
 // The values of p that have arithmetic of their own. kTabled is for any other up to
 // kLargestTabledOrder, where the compute type is float32, and kVanishing for those up to
-// kLargestVanishingOrder.
+// kLargestVanishingOrder. kSquared is the square of kTwo, formed without a root.
 enum class Norm {
   kZero,
   kVanishing,
@@ -19,6 +19,7 @@ enum class Norm {
   kOne,
   kOneAndHalf,
   kTwo,
+  kSquared,
   kThree,
   kInfinity,
   kTabled,
@@ -26,7 +27,7 @@ enum class Norm {
 };
 
 // The operands of a point set's nests.
-enum Operand { kPoint, kPointGrad, kDistanceGrad, kDistance };
+enum Operand { kPoint, kPointGrad, kDistanceGrad, kDistance, kIndex };
 
 // The inputs of cdist's backward operators.
 enum { kDistanceGradInput, kX1Input, kX2Input, kDistanceInput };
@@ -66,6 +67,16 @@ struct Buffer {
   // Bytes from one thread's copy to the next's.
   int64_t thread_stride = 0;
 };
+
+// A square's gradient is that of the distance at p = 2, with this in place of the distance.
+inline constexpr double kSquareDivisor = 0.5;
+
+GRADKIT_INLINE int64_t read_index(const std::byte* source, DType dtype) {
+  int32_t narrow;
+  int64_t index;
+  if (dtype == DType::kInt32) return __builtin_memcpy(&narrow, source, sizeof narrow), narrow;
+  return __builtin_memcpy(&index, source, sizeof index), index;
+}
 
 GRADKIT_INLINE constexpr int64_t tile_pitch(int64_t values) { return spread_pitch(values, kBlock); }
 

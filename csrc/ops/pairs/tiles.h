@@ -29,6 +29,9 @@ template <class T>
 inline constexpr DType kDTypeOf = sizeof(T) == 8 ? DType::kFloat64 : DType::kFloat32;
 
 template <class T>
+inline constexpr T kRoundoff = T(1) / T(uint64_t{2} << Format<T>::kFractionBits);
+
+template <class T>
 GRADKIT_INLINE T* buffer_in(const Launch& launch, Buffer buffer, int thread = 0) {
   return reinterpret_cast<T*>(launch.scratch + buffer.offset + thread * buffer.thread_stride);
 }
@@ -99,10 +102,10 @@ class Batch {
       const int64_t offset = starts_[side][operand] + run.start[operand] + coordinates.first * step;
       const int64_t stride = run.axis.strides[operand];
       if (layout == Layout::kPointRows) {
-        visit(offset, Block{problem_.dtype, run.axis.size, coordinates.count, stride, step}, place,
-              0);
+        visit(offset, Block{dtype_of(operand), run.axis.size, coordinates.count, stride, step},
+              place, 0);
       } else {
-        visit(offset, Block{problem_.dtype, coordinates.count, run.axis.size, step, stride}, 0,
+        visit(offset, Block{dtype_of(operand), coordinates.count, run.axis.size, step, stride}, 0,
               place);
       }
     });
@@ -191,8 +194,8 @@ class Batch {
   }
 
  private:
-  DType dtype_of(Operand pairs) const {
-    return pairs == kDistance ? problem_.distance_dtype : problem_.dtype;
+  DType dtype_of(Operand operand) const {
+    return operand == kDistance ? problem_.distance_dtype : problem_.dtype;
   }
 
   template <class T>

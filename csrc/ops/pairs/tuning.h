@@ -28,6 +28,10 @@ inline constexpr int64_t kLeastProductCoordinates = 64;
 // Half the standard run. With the whole, the guard would fail many pairs of uniform data in [0, 1].
 inline constexpr int64_t kProductRunLength = kRunLength / 2;
 
+// From here on a search at p = 2 sums its squares in stripes, so that a screen's few candidates can
+// be measured one by one. With fewer, the screen's passes over a tile cost what its product saves.
+inline constexpr int64_t kLeastScreenedCoordinates = 32;
+
 // Up to this many coordinates, the backward's lanes hold pairs instead of coordinates.
 inline constexpr int64_t kMostPairLaneCoordinates = 4;
 // The columns that give each lane of a block one run.
@@ -117,6 +121,53 @@ inline constexpr int64_t kBatchedPointCost = 3;
 inline constexpr int64_t kBatchedTileValues = 16 << 10;
 inline constexpr int64_t kMostTileBatches = 256;
 
+// ---- Nearest neighbours:
+
+// Up to this k a list is kept sorted. Beyond it, a heap takes fewer steps than shifting.
+inline constexpr int64_t kMostSortedSlots = 96;
+// Halvings of the range of a row's values, in search of its k-th smallest.
+inline constexpr int kMostBisections = 12;
+// The lists of a task fill half of a 512 KiB L2 cache.
+inline constexpr int64_t kTaskSlots = 20 << 10;
+// They repay the packing of the columns.
+inline constexpr int64_t kLeastTaskQueries = 256;
+// A part of the columns repays the filling of its lists with this many, and these for each slot.
+inline constexpr int64_t kLeastPartColumns = 2048;
+inline constexpr int64_t kPartColumnsPerSlot = 256;
+// The slots of one task of merging.
+inline constexpr int64_t kMergedSlots = 4096;
+
+// Fewer queries do not repay the centring of the columns.
+inline constexpr int64_t kLeastScreenedQueries = 16;
+// Beyond it, the screen's errors would compound by more than its margin has room for.
+inline constexpr int64_t kMostScreenedCoordinates = 1 << 16;
+// With more than one candidate in this many pairs, measuring the whole tile is faster.
+inline constexpr int64_t kPairsPerCandidate = 5;
+// The most tiles for which a defeated screen rests.
+inline constexpr int kMostRestedTiles = 15;
+
+// A point and its index then fill a power of two of bytes.
+inline constexpr int kBoxCoordinates = 3;
+// Smaller leaves would add more steps than they save pairs.
+inline constexpr int64_t kLeafPoints = 32;
+// The points that choose the axis along which a part of the cloud is halved.
+inline constexpr int64_t kAxisSamples = 8;
+// With this many queries, building the tree takes at most about half as long as the plain search.
+inline constexpr int64_t kLeastBoxedQueries = 512;
+// The plain search of fewer points is as fast as the tree's.
+inline constexpr int64_t kLeastBoxedPoints = 1024;
+// The steps that a query of the tree is allowed beyond half of the leaves, and more for each slot.
+inline constexpr int64_t kLeastSteps = 8;
+inline constexpr int64_t kStepsPerSlot = 4;
+// How many queries' allowances a task may spend in advance, and what a lone row of the walk costs.
+inline constexpr int64_t kAdvancedQueries = 16;
+inline constexpr int64_t kLoneRowAllowances = 8;
+
+// What a chosen pair's gradient costs besides its coordinates, and what a thread should get, both
+// in coordinates.
+inline constexpr int64_t kChosenPairOverhead = 100;
+inline constexpr double kChosenGrain = 100'000;
+
 }  // namespace gradkit::pairs
 
 #ifdef GRADKIT_ISA
@@ -149,6 +200,7 @@ constexpr int fewer_rows(int rows) { return kStripVectors == 1 ? rows / 2 : 1; }
 // With one operation a term, a broadcast has to serve two vectors or loads set the pace.
 inline constexpr int kProductVectors = kFillsRegisters ? 2 : 1;
 inline constexpr int kProductRows = !kFillsRegisters ? 1 : kRegisters > 16 ? 8 : 6;
+constexpr int power_of_two_below(int rows) { return static_cast<int>(power_of_two_from(rows)) / 2; }
 
 // The vectors of coordinates that share a quad's broadcast weight. With fewer, loads set the pace.
 inline constexpr int kQuadVectors = kFillsRegisters ? 4 : 1;

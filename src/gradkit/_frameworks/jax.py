@@ -38,8 +38,14 @@ def run(
     attributes: tuple[Any, ...],
     outputs: tuple[Any, ...] | None,
 ) -> tuple[Any, ...]:
-    results = operator.run(operands, attributes, outputs, numpy_arrays.allocate_aligned, None, 0)
+    results = operator.run(operands, attributes, outputs, _allocate, None, 0)
     return tuple(map(_adopt, results)) if outputs is None else outputs
+
+
+def _allocate(shape: tuple[int, ...], dtype: str) -> numpy_arrays.Array:
+    """Indices are of JAX's default integer type."""
+    name = jax.dtypes.canonicalize_dtype(int).name if dtype == "int64" else dtype
+    return numpy_arrays.allocate_aligned(shape, name)
 
 
 def _adopt(result: numpy_arrays.Array) -> jax.Array:

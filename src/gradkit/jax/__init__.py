@@ -12,7 +12,8 @@ except ModuleNotFoundError as _error:
 
 from gradkit.jax._cdist import cdist
 from gradkit.jax._grouped_bias import grouped_bias_add
+from gradkit.jax._nearest import chamfer, knn
 from gradkit.jax._swiglu import silu_mul, swiglu
 from gradkit.jax._unfold import unfold
 
-__all__ = ["cdist", "grouped_bias_add", "silu_mul", "swiglu", "unfold"]
+__all__ = ["cdist", "chamfer", "grouped_bias_add", "knn", "silu_mul", "swiglu", "unfold"]

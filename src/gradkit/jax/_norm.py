@@ -23,8 +23,10 @@ def _scale(size: jax.Array) -> jax.Array:
     return jnp.where((size > 0) & (size < math.inf), size, 1)
 
 
-def norm(d: jax.Array, p: float) -> jax.Array:
+def norm(d: jax.Array, p: float, squared: bool) -> jax.Array:
     """Not for differentiating."""
+    if squared:
+        return jnp.square(d).sum(-1)
     p, sizes = _rounded(p, d), jnp.abs(d)
     if p == 0:
         return jnp.sign(sizes).sum(-1)
@@ -42,12 +44,14 @@ def norm(d: jax.Array, p: float) -> jax.Array:
     return scale * (ratios**p).sum(-1) ** (1 / p)
 
 
-def slope(d: jax.Array, distances: jax.Array | None, p: float) -> jax.Array:
-    """The norm's gradient. A p of 0 or 1 needs no distances.
+def slope(d: jax.Array, distances: jax.Array | None, p: float, squared: bool) -> jax.Array:
+    """The norm's gradient. A p of 0 or 1, or a square, needs no distances.
 
     Where it is set to zero, so are its derivatives of every order. p = 2 keeps its true ones at
     d = 0, unless the distance is 0 too.
     """
+    if squared:
+        return 2 * d
     p = _rounded(p, d)
     if p == 0:
         return jnp.zeros_like(d)

@@ -83,6 +83,8 @@ class Operation(Primitive):
                 self.symbolic_shape(*inputs, **attributes) if like is None else inputs[like].shape
                 for like in operator.shaped_like
             ]
+            pairs = zip(shapes, operator.summed_dims, strict=True)
+            shapes = [shape[: len(shape) - summed] for shape, summed in pairs]
             dtypes = operator.result_dtypes(inputs[0].dtype.name, known)
             results = list(zip(shapes, dtypes, strict=True))
         else:

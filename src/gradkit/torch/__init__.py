@@ -2,6 +2,7 @@
 
 from gradkit.torch._cdist import cdist
 from gradkit.torch._grouped_bias import grouped_bias_add
+from gradkit.torch._nearest import chamfer, knn
 from gradkit.torch._patch import CallCounts, Patch, patch, unpatch
 from gradkit.torch._patch_model import patch_model
 from gradkit.torch._swiglu import SwiGLU, silu_mul, swiglu
@@ -12,7 +13,9 @@ __all__ = [
     "Patch",
     "SwiGLU",
     "cdist",
+    "chamfer",
     "grouped_bias_add",
+    "knn",
     "patch",
     "patch_model",
     "silu_mul",

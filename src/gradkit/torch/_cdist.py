@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gradkit._arguments import norm_order
+from gradkit._arguments import flag, norm_order
 from gradkit.torch._norm import Norm, differences, summed_per_point
 from gradkit.torch._operation import Compute, Gradients, Operation, Shape
 from gradkit.torch._tensors import (
@@ -27,32 +27,41 @@ def cdist(
     x2: Tensor,
     p: float = 2.0,
     compute_mode: str = "use_mm_for_euclid_dist_if_necessary",
+    *,
+    squared: bool = False,
 ) -> Tensor:
     """The p-norm distances (..., P, Q) between the rows of `x1` (..., P, M) and `x2` (..., Q, M).
 
     A replacement for `torch.cdist`. `compute_mode` is ignored: every call meets the same accuracy
-    bound. Batch dimensions broadcast, and autocast widens 16-bit points to float32.
+    bound. Batch dimensions broadcast, and autocast widens 16-bit points to float32. `squared`
+    gives the squares at p = 2, which are smooth at equal points too.
     """
     if is_fx_proxy(x1, x2):
-        return fx_node(cdist, x1, x2, p)
+        return fx_node(cdist, x1, x2, p, squared=squared)
     check_dense("cdist", "x1", x1)
     check_dense("cdist", "x2", x2)
-    p = norm_order("cdist", p)
+    p, squared = norm_order("cdist", p), flag("cdist", "squared", squared)
     if is_autocasting(x1):
         x1, x2 = Cdist.autocast(x1, x2)
     if is_sharded(x1) or is_sharded(x2):
         from gradkit.torch import _sharding
 
-        return _sharding.cdist(_cdist, x1, x2, p)
-    result: Tensor = _cdist(x1, x2, p, False)
+        return _sharding.cdist(_cdist, x1, x2, p, squared)
+    result: Tensor = _cdist(x1, x2, p, False, squared)
     return result
 
 
-def _norm(x1: Tensor, x2: Tensor, p: float) -> Norm:
-    return Norm(x1, x2, _cdist(x1, x2, p, True), p)
+def norm_of(d: Tensor, p: float, squared: bool) -> Norm:
+    """Around differences (..., n, M) that are not those of every pair."""
+    origin = d.new_zeros(1, d.shape[-1])
+    return Norm(d, None if squared else _cdist(d, origin, p, True).squeeze(-1), p)
 
 
-def _with_rank(points: Tensor, rank: int) -> Tensor:
+def _norm(ctx: Any, x1: Tensor, x2: Tensor) -> Norm:
+    return Norm(differences(x1, x2), None if ctx.squared else _cdist(x1, x2, ctx.p, True), ctx.p)
+
+
+def with_rank(points: Tensor, rank: int) -> Tensor:
     """Lines up the batch dimensions that follow vmap's."""
     for _ in range(rank - points.ndim):
         points = points.unsqueeze(1)
@@ -69,19 +78,24 @@ class Cdist(Operation):
     def symbolic_shape(self, x1: Tensor, x2: Tensor, *attributes: Any) -> Shape:
         return *torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2]), x1.shape[-2], x2.shape[-2]
 
-    def batched(
-        self, mapped: Sequence[bool], x1: Tensor, x2: Tensor, p: float, unrounded: bool
-    ) -> Any:
-        return self(_with_rank(x1, x2.ndim), _with_rank(x2, x1.ndim), p, unrounded)
+    def batched(self, mapped: Sequence[bool], x1: Tensor, x2: Tensor, *attributes: Any) -> Any:
+        return self(with_rank(x1, x2.ndim), with_rank(x2, x1.ndim), *attributes)
 
     def forward(
-        self, ctx: Any, compute: Compute, x1: Tensor, x2: Tensor, p: float, unrounded: bool
+        self,
+        ctx: Any,
+        compute: Compute,
+        x1: Tensor,
+        x2: Tensor,
+        p: float,
+        unrounded: bool,
+        squared: bool = False,
     ) -> Any:
         ctx.save_for_forward(x1, x2)
-        ctx.p, ctx.unrounded = p, unrounded
-        if p in _DISTANCE_FREE or not any(ctx.needs_input_grad):
+        ctx.p, ctx.unrounded, ctx.squared = p, unrounded, squared
+        if p in _DISTANCE_FREE or squared or not any(ctx.needs_input_grad):
             ctx.save_for_backward(x1, x2, None)
-            return compute(x1, x2, p, unrounded)
+            return compute(x1, x2, p, unrounded, squared)
         # A 16-bit distance would cost the gradient abs(p - 1) roundings.
         distances = compute(x1, x2, p, True)
         ctx.save_for_backward(x1, x2, distances)
@@ -97,44 +111,52 @@ class Cdist(Operation):
             # An unrounded distance's gradient may not fit in 16 bits. Autograd rounds the results.
             x1, x2 = x1.float(), x2.float()
         if not ctx.needs_input_grad[1]:
-            return (_gradient(grad, x1, x2, distances, ctx.p),)
+            return (_gradient(grad, x1, x2, distances, ctx.p, ctx.squared),)
         if ctx.needs_input_grad[0]:
-            return tuple(_both_gradients(grad, x1, x2, distances, ctx.p))
+            return tuple(_both_gradients(grad, x1, x2, distances, ctx.p, ctx.squared))
         swapped = None if distances is None else distances.transpose(-1, -2)
-        return None, _gradient(grad.transpose(-1, -2), x2, x1, swapped, ctx.p)
+        return None, _gradient(grad.transpose(-1, -2), x2, x1, swapped, ctx.p, ctx.squared)
 
     def jvp(self, ctx: Any, saved: Sequence[Tensor], x1_step: Tensor, x2_step: Tensor) -> Tensor:
         x1, x2 = saved
-        tangent = _norm(x1, x2, ctx.p).tangent(differences(x1_step, x2_step))
+        tangent = _norm(ctx, x1, x2).tangent(differences(x1_step, x2_step))
         return tangent if ctx.unrounded else tangent.to(x1.dtype)
 
 
 class _CdistGradients(Operation):
     """The gradient of x1, or of both point sets.
 
-    `cdist` must be the points' distances, or None where p needs none. It only saves finding them
-    again, so derivatives flow through the points and none through it.
+    `cdist` must be the points' distances, or None where the terms need none. It only saves finding
+    them again, so derivatives flow through the points and none through it.
     """
 
     def batched(
         self, mapped: Sequence[bool], grad: Tensor, x1: Tensor, x2: Tensor, *rest: Any
     ) -> Any:
-        results = self(grad, _with_rank(x1, grad.ndim), _with_rank(x2, grad.ndim), *rest)
+        results = self(grad, with_rank(x1, grad.ndim), with_rank(x2, grad.ndim), *rest)
         if isinstance(results, Tensor):
             return results.view(x1.shape)
         return results[0].view(x1.shape), results[1].view(x2.shape)
 
     def forward(
-        self, ctx: Any, compute: Compute, grad: Tensor, x1: Tensor, x2: Tensor, cdist: Any, p: float
+        self,
+        ctx: Any,
+        compute: Compute,
+        grad: Tensor,
+        x1: Tensor,
+        x2: Tensor,
+        cdist: Any,
+        p: float,
+        squared: bool = False,
     ) -> Any:
         ctx.save_for_backward(grad, x1, x2)
         ctx.save_for_forward(grad, x1, x2, cdist)
-        ctx.p = p
-        return compute(grad, x1, x2, cdist, p)
+        ctx.p, ctx.squared = p, squared
+        return compute(grad, x1, x2, cdist, p, squared)
 
     def backward(self, ctx: Any, x1_step: Tensor, x2_step: Tensor | None = None) -> Gradients:
         grad, x1, x2 = ctx.saved_tensors
-        norm = _norm(x1, x2, ctx.p)
+        norm = _norm(ctx, x1, x2)
         step = differences(x1_step, torch.zeros_like(x2) if x2_step is None else x2_step)
         return (
             norm.tangent(step).to(grad.dtype) if ctx.needs_input_grad[0] else None,
@@ -145,8 +167,8 @@ class _CdistGradients(Operation):
         self, ctx: Any, saved: Sequence[Any], grad_step: Any, x1_step: Any, x2_step: Any, _: Any
     ) -> Any:
         grad, x1, x2, cdist = saved
-        linear = self(grad_step, x1, x2, cdist, ctx.p)
-        terms = _norm(x1, x2, ctx.p).curvature(grad, differences(x1_step, x2_step))
+        linear = self(grad_step, x1, x2, cdist, ctx.p, ctx.squared)
+        terms = _norm(ctx, x1, x2).curvature(grad, differences(x1_step, x2_step))
         curved = summed_per_point(terms, x1, x2)
         if isinstance(linear, Tensor):
             return linear + curved[0]

@@ -28,16 +28,20 @@ def summed_per_point(terms: Tensor, x1: Tensor, x2: Tensor) -> tuple[Tensor, Ten
 
 
 class Norm:
-    """The p-norm around the differences of two point sets.
+    """The p-norm around some differences (..., M), in the compute type.
 
-    `distances` are in the compute type, and are themselves differentiable.
+    `distances` are their norms, and are themselves differentiable. None asks for the squares.
     """
 
-    def __init__(self, x1: Tensor, x2: Tensor, distances: Tensor, p: float) -> None:
-        self._p = p if x1.dtype == torch.float64 else ctypes.c_float(p).value
-        self._d = differences(x1, x2)
-        self._c = distances.unsqueeze(-1)
-        self._slope = self._find_slope()
+    def __init__(self, differences: Tensor, distances: Tensor | None, p: float) -> None:
+        self._p = p if differences.dtype == torch.float64 else ctypes.c_float(p).value
+        self._d = differences
+        self._is_squared = distances is None
+        if distances is None:
+            self._slope = 2 * differences
+        else:
+            self._c = distances.unsqueeze(-1)
+            self._slope = self._find_slope()
 
     def tangent(self, step: Tensor) -> Tensor:
         """The change in each distance when the differences move by `step`."""
@@ -45,6 +49,8 @@ class Norm:
 
     def curvature(self, grad: Tensor, step: Tensor) -> Tensor:
         """`grad` times the Hessian times `step`. It is symmetric, so it serves both modes."""
+        if self._is_squared:
+            return 2 * grad.unsqueeze(-1) * step
         if self._p in (0, 1, math.inf):
             return torch.zeros_like(self._d)
         apart = self._c != 0

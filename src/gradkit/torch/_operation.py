@@ -58,6 +58,7 @@ def save(ctx: Any, *tensors: Tensor | None) -> None:
 
 class Operation(ABC):
     """One operator. Its methods take the native operator's inputs and then its attributes.
+    The dispatcher leaves out those at the end that equal their schema's default.
 
     Calling the instance runs the operator. Plain tensors in eager mode skip the dispatcher, whose
     round trips through Python cost several times as much as a small kernel.
@@ -151,12 +152,12 @@ class Operation(ABC):
         check_devices(self.native, args[: self._tensor_count])
         self.check(*args)
         dtypes = result_dtypes(self.native, args[0], args[self._tensor_count :])
-        results = [
-            args[0].new_empty(
-                self.symbolic_shape(*args) if like is None else args[like].shape, dtype=dtype
-            )
-            for like, dtype in zip(self.native.shaped_like, dtypes, strict=True)
-        ]
+        results = []
+        for like, summed, dtype in zip(
+            self.native.shaped_like, self.native.summed_dims, dtypes, strict=True
+        ):
+            shape = self.symbolic_shape(*args) if like is None else args[like].shape
+            results.append(args[0].new_empty(shape[: len(shape) - summed], dtype=dtype))
         return results[0] if len(results) == 1 else tuple(results)
 
     def _autocast_kernel(self, *args: Any) -> Any:

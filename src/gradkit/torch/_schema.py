@@ -8,6 +8,8 @@ from gradkit._native import Operator
 _TYPES = {"flag": "bool", "integer": "int", "real": "float", "integers": "SymInt[]"}
 # Where stored programs spell an operator's attribute differently.
 _STORED_NAMES = {("cdist", "unrounded"): "wide"}
+# The flags that some stored programs lack.
+_ADDED_FLAGS = {(name, "squared") for name in ("cdist", "cdist_backward", "cdist_backward_both")}
 
 
 def schema_of(operator: Operator) -> str:
@@ -15,6 +17,7 @@ def schema_of(operator: Operator) -> str:
     inputs = [f"{tensor}{'?' * (name in operator.optional)} {name}" for name in operator.inputs]
     attributes = [
         f"{_TYPES[kind]} {_STORED_NAMES.get((operator.name, name), name)}"
+        + "=False" * ((operator.name, name) in _ADDED_FLAGS)
         for name, kind in operator.attributes
     ]
     results = ", ".join([tensor] * len(operator.outputs))

@@ -25,50 +25,55 @@ Labels: TypeAlias = Sequence[Hashable | None]
 
 
 def silu_mul(operation: Operation, gate: Tensor, up: Tensor) -> Tensor:
-    whole = operation(_outline(gate), _outline(up))
+    whole = operation(outline(gate), outline(up))
     axes = range(gate.ndim)
-    split = _Split(operation, [gate, up], [axes, axes])
+    split = Split(operation, [gate, up], [axes, axes])
     return split.join(operation(*split.shards), axes, whole)
 
 
 def swiglu(operation: Operation, x: Tensor, dim: int) -> Tensor:
-    whole = operation(_outline(x), dim)
+    whole = operation(outline(x), dim)
     axes = _all_but(x, dim)
-    split = _Split(operation, [x], [axes])
+    split = Split(operation, [x], [axes])
     return split.join(operation(*split.shards, dim), axes, whole)
 
 
 def unfold(operation: Operation, x: Tensor, dim: int, size: int, step: int) -> Tensor:
-    whole = operation(_outline(x), dim, size, step)
+    whole = operation(outline(x), dim, size, step)
     axes = _all_but(x, dim)
-    split = _Split(operation, [x], [axes])
+    split = Split(operation, [x], [axes])
     return split.join(operation(*split.shards, dim, size, step), axes, whole)
 
 
-def cdist(operation: Operation, x1: Tensor, x2: Tensor, p: float) -> Tensor:
-    whole = operation(_outline(x1), _outline(x2), p, False)
-    # Only at these p is a distance the sum of the distances over each shard's coordinates.
-    coordinates = "M" if p in (0, 1) else None
+def cdist(operation: Operation, x1: Tensor, x2: Tensor, p: float, squared: bool) -> Tensor:
+    whole = operation(outline(x1), outline(x2), p, False, squared)
+    # Only these are the sum of the results over each shard's coordinates.
+    coordinates = "M" if p in (0, 1) or squared else None
+    batch = whole.shape[:-2]
+    labels = [[*batch_labels(x, batch), name, coordinates] for x, name in ((x1, "P"), (x2, "Q"))]
+    split = Split(operation, [x1, x2], labels)
+    local = operation(*split.shards, p, False, squared)
+    return split.join(local, [*batch_labels(whole, batch), "P", "Q"], whole)
 
-    def batch(points: Tensor) -> Labels:
-        axes = range(-points.ndim, -2)
-        return [axis if points.shape[axis] == whole.shape[axis] else None for axis in axes]
 
-    labels = [[*batch(x1), "P", coordinates], [*batch(x2), "Q", coordinates]]
-    split = _Split(operation, [x1, x2], labels)
-    return split.join(operation(*split.shards, p, False), [*batch(whole), "P", "Q"], whole)
+def batch_labels(points: Tensor, batch: Sequence[int]) -> Labels:
+    """For all but the last two dimensions, counted from the end. A broadcast one stays whole."""
+    return [
+        axis if points.shape[axis - 2] == batch[axis] else None
+        for axis in range(2 - points.ndim, 0)
+    ]
 
 
 def grouped_bias_add(
     operation: Operation, x: Tensor, bias: Tensor, index: Tensor | None, counts: bool, padded: bool
 ) -> Tensor:
-    outline = None if index is None else _outline(index)
-    whole = operation(_outline(x), _outline(bias), outline, counts, padded)
+    index_outline = None if index is None else outline(index)
+    whole = operation(outline(x), outline(bias), index_outline, counts, padded)
     if index is None:
-        split = _Split(operation, [x, bias], ["GCH", "GH"])
+        split = Split(operation, [x, bias], ["GCH", "GH"])
         return split.join(operation(*split.shards, None, counts, padded), "GCH", whole)
 
-    split = _Split(operation, [x, bias], ["NH", [None, "H"]])
+    split = Split(operation, [x, bias], ["NH", [None, "H"]])
     local_x, local_bias = split.shards
     if isinstance(index, DTensor):
         index = index.full_tensor()
@@ -81,7 +86,7 @@ def grouped_bias_add(
     return split.join(operation(local_x, local_bias, ends, False, padded), "NH", whole)
 
 
-def _outline(tensor: Tensor) -> Tensor:
+def outline(tensor: Tensor) -> Tensor:
     """A meta tensor like the whole tensor. A call on these checks it and lays out its result."""
     return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device="meta")
 
@@ -90,7 +95,7 @@ def _all_but(x: Tensor, dim: int) -> Labels:
     return [None if axis == dim % x.ndim else axis for axis in range(x.ndim)]
 
 
-class _Split:
+class Split:
     """Chooses a label for each mesh dimension, and moves the operands to match."""
 
     def __init__(
@@ -101,14 +106,42 @@ class _Split:
         self._chosen = [_choose(operands, labels, dim) for dim in range(self._mesh.ndim)]
         self.shards = [self._shard(*pair) for pair in zip(operands, labels, strict=True)]
 
-    def join(self, local: Tensor, axes: Labels, whole: Tensor) -> Tensor:
-        placements = self._placements(axes, Partial())
+    def join(self, local: Tensor, axes: Labels, whole: Tensor, *, merged: bool = False) -> Tensor:
+        """`merged` says that the ranks have already agreed on what each reduced label gives."""
+        placements = self._placements(axes, Replicate() if merged else Partial())
         return DTensor.from_local(
             local, self._mesh, placements, run_check=False, shape=whole.shape, stride=whole.stride()
         )
 
+    def shared(self, local: Tensor, label: Hashable) -> Tensor:
+        """A tensor that `label`'s shards all hold and each use, so that its gradient is a sum."""
+        parts = [Partial() if chosen == label else Replicate() for chosen in self._chosen]
+        whole = DTensor.from_local(local, self._mesh, [Replicate()] * len(parts), run_check=False)
+        return whole.to_local(grad_placements=parts)
+
+    def cuts(self, label: Hashable) -> bool:
+        return label in self._chosen
+
+    def local_part(self, tensor: Tensor, axes: Labels) -> Tensor:
+        """This rank's shard of a plain tensor that every rank has whole."""
+        for dim, label in enumerate(axes):
+            tensor = tensor.narrow(dim, *self._stretch(label, tensor.shape[dim]))
+        return tensor
+
+    def side_by_side(self, local: Tensor, label: Hashable) -> Tensor:
+        """What `label`'s shards hold, all of one shape, joined in order along the last axis."""
+        if not self.cuts(label):
+            return local
+        parts = [
+            Shard(local.ndim - 1) if chosen == label else Replicate() for chosen in self._chosen
+        ]
+        return DTensor.from_local(local, self._mesh, parts, run_check=False).full_tensor()
+
     def start(self, label: Hashable, length: int) -> int:
-        """Where this rank's shard begins. Each mesh dimension cuts as `torch.chunk` does."""
+        return self._stretch(label, length)[0]
+
+    def _stretch(self, label: Hashable, length: int) -> tuple[int, int]:
+        """This rank's shard's start and length. Each mesh dimension cuts as `torch.chunk` does."""
         start = 0
         for dim, chosen in enumerate(self._chosen):
             if chosen == label:
@@ -116,7 +149,7 @@ class _Split:
                 chunk = (length + ranks - 1) // ranks
                 skipped = min(chunk * self._mesh.get_local_rank(dim), length)
                 start, length = start + skipped, min(chunk, length - skipped)
-        return start
+        return start, length
 
     def _shard(self, operand: DTensor, axes: Labels) -> Tensor:
         placements = self._placements(axes, Replicate())

@@ -143,7 +143,7 @@ def result_dtypes(
     """No type depends on a size, so any value will do for an attribute that has no example."""
     examples = [
         (() if kind == "integers" else 0) if example is None else example
-        for example, (_, kind) in zip(_examples(attributes), operator.attributes, strict=True)
+        for example, (_, kind) in zip(_examples(attributes), operator.attributes, strict=False)
     ]
     return [DTYPES[name] for name in operator.result_dtypes(describe(first)[1], tuple(examples))]
 

@@ -1,7 +1,7 @@
 #include "ops/pairs/backward/terms.h"
 #include "ops/pairs/backward/tile.h"
+#include "simd/lanes.h"
 #include "simd/pairwise.h"
-#include "simd/shuffle.h"
 
 namespace gradkit::GRADKIT_ISA {
 namespace {
@@ -16,11 +16,6 @@ constexpr int kPassCoordinates =
     !kFillsRegisters || Term::kCost != Cost::kCheap
         ? 1
         : lesser<int>(kMostPairLaneCoordinates, ceil_div(kRegisters - 10, kBlockVectors<T>));
-
-template <int distance>
-constexpr int partner_lane(int lane) {
-  return lane ^ distance;
-}
 
 // Adds the second half of the block's lanes to the first, until one is left.
 template <class V, int vectors>

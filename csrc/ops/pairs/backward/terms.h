@@ -376,6 +376,7 @@ GRADKIT_INLINE void with_term(pairs::Norm norm, const Body& body) {
     case Norm::kOneAndHalf:
       return body(OneAndHalfTerm{});
     case Norm::kTwo:
+    case Norm::kSquared:
       return body(TwoTerm{});
     case Norm::kThree:
       return body(ThreeTerm{});

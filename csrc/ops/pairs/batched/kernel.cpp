@@ -117,7 +117,7 @@ class BatchedTask {
   bool multiply(int64_t row, int64_t column, T* distances) const {
     const Matrix<T> points[] = {point(work_.points[kRows], row),
                                 point(work_.points[kColumns], column)};
-    const ProductGuard<T> guard(coordinates_);
+    const ProductGuard<T> guard(coordinates_, work_.norm);
     Mask<T> marked{};
     for (int64_t v = 0; v < vectors_; ++v) {
       const auto value = [&](int side, int64_t m)

@@ -52,6 +52,7 @@ void WalkPlan::reserve_tiles(WalkWork& work) {
   work.expectations = reserve_per_thread(work, 1);
   if (work.metric == Metric::kDifferences) return;
   work.columns_in_rows = reserve_per_thread(work, columns.tiles.size * tile_pitch(width));
+  if (work.metric == Metric::kStripes) return;
   for (int side : kSides)
     work.squares[side] =
         reserve_per_thread(work, tile_pitch(work.sides[side].tiles.size), 1 + levels);
@@ -59,6 +60,7 @@ void WalkPlan::reserve_tiles(WalkWork& work) {
 
 std::string WalkPlan::paths_of(const WalkWork& work) {
   return names_of_taken({{"differences", work.metric == Metric::kDifferences},
+                         {"stripes", work.metric == Metric::kStripes},
                          {"products", work.metric == Metric::kProducts},
                          {"unpacked", work.sides[kRows].tiles.size <= kMostUnpackedRows},
                          {"tabled", work.norm == Norm::kTabled}});

@@ -23,7 +23,7 @@ class Walker {
         block_{rows, columns},
         expects_none_to_pass_(*buffer_in<bool>(launch_, work_.expectations, worker.index())),
         tile_{work_.norm, Powers<T>(work_.p, walk.power)},
-        products_{ProductGuard<T>(work_.panels.count),
+        products_{ProductGuard<T>(work_.panels.count, work_.norm),
                   {matrix(work_.squares[kRows], tile_pitch(work_.sides[kRows].tiles.size)),
                    matrix(work_.squares[kColumns], tile_pitch(work_.sides[kColumns].tiles.size))}} {
     const WalkWork& work = walk.work;
@@ -45,8 +45,11 @@ class Walker {
       tile_.columns = columns.count;
       const DenseRows<std::byte> place = sink.place_for(rows, columns);
       tile_.results = place.data ? place : dense_rows<std::byte>(distances);
-      measure_tile();
-      if (!place.data) sink.take(distances, rows, columns);
+      const Wanted wanted =
+          work_.metric == Metric::kStripes ? sink.screen(tile_, rows, columns) : Wanted::kAll;
+      if (wanted == Wanted::kNone) continue;
+      measure_tile(wanted);
+      if (!place.data && !worker_.should_stop()) sink.take(distances, rows, columns);
     }
   }
 
@@ -66,9 +69,11 @@ class Walker {
   }
   const std::byte* input_of(int side) const { return launch_.inputs[work_.sides[side].input]; }
 
-  void measure_tile() {
-    const bool by_products = work_.metric == Metric::kProducts;
-    if (!(by_products ? measure_by_products() : measure_by_differences())) return;
+  void measure_tile(Wanted wanted) {
+    const bool marked = work_.metric == Metric::kDifferences ? measure_by_differences()
+                        : work_.metric == Metric::kStripes   ? measure_in_stripes(wanted)
+                                                             : measure_by_products();
+    if (!marked) return;
     const bool needs_scaling = for_each_panel([&] {
       pack_points(kColumns);
       return find_scales(tile_);
@@ -81,11 +86,22 @@ class Walker {
     });
   }
 
-  // Both return whether they left a mark, for scaling.
+  // Each returns whether they left a mark, for scaling.
   bool measure_by_differences() {
     return for_each_panel([&] {
       load_columns();
       return measure_pairs(tile_);
+    });
+  }
+
+  bool measure_in_stripes(Wanted wanted) {
+    if (wanted == Wanted::kMarked)
+      return for_each_panel([&] { return remeasure(Which::kMarked, true); });
+    bool singly = false;
+    return for_each_panel([&] {
+      load_columns();
+      if (tile_.panel == 0) singly = tile_.unpacked_columns.data;
+      return remeasure(Which::kAll, singly);
     });
   }
 

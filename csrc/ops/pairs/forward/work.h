@@ -6,7 +6,7 @@
 namespace gradkit::pairs {
 
 // The ways of measuring a pair, each with its file in metrics/.
-enum class Metric { kDifferences, kProducts };
+enum class Metric { kDifferences, kStripes, kProducts };
 
 // With a constant pitch, one register addresses all of a group's rows.
 inline constexpr int64_t kProductRowPitch = tile_pitch(kPassLength);
@@ -20,7 +20,7 @@ struct WalkWork : Problem {
   Buffer distances{}, scales{}, stack{};
   // For products: a value for each point of a tile, and then a stack of them.
   Buffer squares[2]{};
-  // Also for products: the columns' points laid out as the rows' are, and a thread's one flag.
+  // For stripes, the columns' points laid out as the rows' are. For products, a thread's one flag.
   Buffer columns_in_rows{}, expectations{};
 };
 

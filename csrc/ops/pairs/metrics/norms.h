@@ -148,6 +148,14 @@ struct TwoNorm : RootedNorm {
   }
 };
 
+// Where its sum leaves the range, so does the result.
+struct SquaredNorm : NormDefaults {
+  template <class V, class T>
+  GRADKIT_INLINE static V add(V sum, V d, const Powers<T>& powers) {
+    return TwoNorm::add(sum, d, powers);
+  }
+};
+
 struct ThreeNorm : RootedNorm {
   template <class V, class T>
   GRADKIT_INLINE static V add(V sum, V d, const Powers<T>&) {
@@ -223,6 +231,8 @@ GRADKIT_INLINE auto with_norm(pairs::Norm norm, const Body& body) {
       return body(OneAndHalfNorm{});
     case Norm::kTwo:
       return body(TwoNorm{});
+    case Norm::kSquared:
+      return body(SquaredNorm{});
     case Norm::kThree:
       return body(ThreeNorm{});
     case Norm::kInfinity:

@@ -26,7 +26,7 @@ GRADKIT_INLINE void sum_products(int64_t width, V (&sums)[count], const Add& add
 template <class T>
 class ProductGuard {
  public:
-  explicit ProductGuard(int64_t coordinates) {
+  ProductGuard(int64_t coordinates, Norm norm) : is_squared_(norm == Norm::kSquared) {
     const auto tree_height = [](int64_t parts) {
       return __builtin_ctzll(power_of_two_from(parts));
     };
@@ -37,31 +37,36 @@ class ProductGuard {
     const int64_t squares_error = ceil_div(lesser(coordinates, kPassLength), kBlock) +
                                   tree_height(kBlock) +
                                   tree_height(ceil_div(coordinates, kPassLength)) + 1;
-    least_share_ = T(product_error + squares_error) / kAllowedRoundoffs;
+    least_share_ =
+        T(product_error + squares_error) / (is_squared_ ? kSquareRoundoffs : kRootedRoundoffs);
   }
 
   // Those that fail are marked, as are a NaN and a sum outside the safe range.
   GRADKIT_INLINE Vec<T> distances(Vec<T> squares, Vec<T> products) const {
     const Vec<T> sums = fma(splat<T>(-2), products, squares);
     const Vec<T> least = fma(splat(least_share_), squares, splat(TwoNorm::kLowestSum<T>));
-    return ((sums >= least) & (sums <= Format<T>::kLargest)) ? sqrt(sums) : splat<T>(kRedoMark);
+    return ((sums >= least) & (sums <= Format<T>::kLargest)) ? (is_squared_ ? sums : sqrt(sums))
+                                                             : splat<T>(kRedoMark);
   }
 
   // False for distances, measured from the differences, that are sure to fail.
   GRADKIT_INLINE Mask<T> may_pass(Vec<T> squares, Vec<T> distances) const {
-    return distances * distances >= T(0.99) * least_share_ * squares;
+    return (is_squared_ ? distances : distances * distances) >= T(0.99) * least_share_ * squares;
   }
 
  private:
-  // A distance may err by 128 roundoffs, and so its square by 256. The rest is for the last steps.
-  static constexpr T kAllowedRoundoffs = 248;
+  // A result may err by 128 roundoffs, and so a distance's square by 256. The rest is for the last
+  // steps.
+  static constexpr T kSquareRoundoffs = 120, kRootedRoundoffs = 248;
 
+  bool is_squared_;
   T least_share_;
 };
 
-// The distances from sums of squared differences, or marks where they have to be scaled.
+// The results from sums of squared differences, or marks where they have to be scaled.
 template <class V>
-GRADKIT_INLINE V root_or_mark(V sums) {
+GRADKIT_INLINE V result_or_mark(V sums, Norm norm) {
+  if (norm == Norm::kSquared) return sums;
   return TwoNorm::left_range(sums) ? splat<LaneOf<V>>(kRedoMark) : sqrt(sums);
 }
 

@@ -5,8 +5,6 @@
 namespace gradkit::GRADKIT_ISA {
 namespace {
 
-constexpr int power_of_two_below(int rows) { return static_cast<int>(power_of_two_from(rows)) / 2; }
-
 // Of a vector of points from `first` on. Lanes past the last point repeat it.
 template <class T>
 Vec<T> squares_in_rows(DenseRows<const std::byte> points, int64_t first, int64_t count,

@@ -1,4 +1,5 @@
-// The pairs that fail the guard of products.h, from their differences.
+// Wide points at p = 2 from their differences: all of a tile's pairs, or those that the guard of
+// products.h or a sink's screen has marked.
 #include "ops/pairs/forward/columns.h"
 #include "ops/pairs/metrics/products.h"
 
@@ -42,7 +43,7 @@ template <int rows, int vectors, class T>
     join_group_panels<TwoNorm, vectors>(tile, row, column, sums);
     if (!tile.last_panel) continue;
     unroll<kCount>([&](auto i) GRADKIT_INLINE_LAMBDA {
-      const V kept = old(i), distances = kept < 0 ? root_or_mark(sums[i]) : kept;
+      const V kept = old(i), distances = kept < 0 ? result_or_mark(sums[i], tile.norm) : kept;
       write(result(i), distances);
       left |= distances < 0;
     });
@@ -83,7 +84,7 @@ class SinglePairs {
     const Vec<T> totals = join_panels<TwoNorm>(tile_, sums, stack_++);
     count_ = 0;
     if (!tile_.last_panel) return;
-    const Vec<T> distances = root_or_mark(totals);
+    const Vec<T> distances = result_or_mark(totals, tile_.norm);
     marked_ |= distances < 0;
     for (int lane = 0; lane < kLanes<T>; ++lane) write(pairs_[lane].result, distances[lane]);
   }
