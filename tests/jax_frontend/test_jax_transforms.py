@@ -124,6 +124,7 @@ def test_debug_nans_names_the_operator():
 
 
 def test_the_example_lowers_the_stress_where_the_formula_gives_nan(capsys):
+    pytest.importorskip("sklearn")
     example = Path(__file__).parents[2] / "examples/jax_embedding.py"
     runpy.run_path(str(example), run_name="__main__")
     ours, formula = re.findall(r"-> (\S+)", capsys.readouterr().out)

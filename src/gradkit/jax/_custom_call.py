@@ -8,9 +8,8 @@ from itertools import chain
 from typing import Any
 
 import jax
-import jaxlib
 import numpy as np
-from jaxlib import _jax
+from jaxlib import _jax, version
 
 from gradkit import _native
 from gradkit.jax import _partitioner
@@ -33,7 +32,7 @@ def register(target: str, handler: object) -> None:
         _jax.register_custom_call_target(target, handler, "cpu", 1)
     except jax.errors.JaxRuntimeError as error:
         raise ImportError(
-            f"gradkit.jax: jaxlib {jaxlib.__version__} refuses gradkit's XLA handler, which is "
+            f"gradkit.jax: jaxlib {version.__version__} refuses gradkit's XLA handler, which is "
             f"made for JAX 0.10 to 0.12: install one of those, or a later gradkit. {error}"
         ) from error
     _partitioner.register(target)

@@ -40,7 +40,8 @@ def sharding_rule(axes: Sequence[Axes], shapes: Sequence[Shape], operands: int) 
         return {}
     # Each whole dimension is a factor that no other array shares.
     unshared = count(max((axis for array in axes for axis in array), default=WHOLE) + 1)
-    sizes, mappings = {}, []
+    sizes: dict[int, int] = {}
+    mappings = []
     for array, shape in zip(axes, shapes, strict=True):
         factors = [next(unshared) if axis == WHOLE else axis for axis in array]
         sizes.update(zip(factors, shape, strict=True))

@@ -86,7 +86,7 @@ class UnfoldGrad(Gradient):
     def formula(self, grad_out: jax.Array, *, input_sizes: Shape, **window: int) -> Arrays:
         (grad,) = widened(grad_out)
         example = zeros_among(Type(input_sizes, grad.dtype), grad)
-        (total,) = jax.linear_transpose(partial(_windows, **window), example)(grad)
+        (total,) = jax.linear_transpose(lambda x: _windows(x, **window), example)(grad)
         return (total.astype(grad_out.dtype),)
 
 
