@@ -95,6 +95,7 @@ WHOLE_MATRIX = [
             (unfold_grad, (4096, 1024), 1, 5, 1),
             (unfold_grad, (32, 512, 512), 1, 16, 8),
             (unfold_grad, (900,), 0, 450, 3),
+            (unfold_grad, (4096, 900), 1, 450, 3),
             (unfold_grad, (20_000,), 0, 10_000, 1),
             (unfold_grad, (3, 2**32 + 1), 1, 399, 161),
         ]

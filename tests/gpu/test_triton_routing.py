@@ -38,13 +38,15 @@ def test_every_native_kernel_has_a_triton_one():
 
 
 def test_cpu_tensors_do_not_import_triton_and_the_variable_sends_them_there():
+    """This kernel has no loop, which Triton 3.6 could not interpret on NumPy 2.5."""
     code = """
         import sys, torch, gradkit
-        print(gradkit.grouped_bias_add_grad(torch.ones(3, 1), [3]).item(), "triton" in sys.modules)
+        print(gradkit.grouped_bias_add(torch.ones(1, 1, 1), torch.full((1, 1), 2.0)).item())
+        print("triton" in sys.modules)
     """
     interpreted = {"TRITON_INTERPRET": "1", "GRADKIT_BACKEND": "triton"}
-    assert run_python(code, env=interpreted) == "3.0 True"
-    assert run_python(code, env={**interpreted, "GRADKIT_BACKEND": None}) == "3.0 False"
+    assert run_python(code, env=interpreted) == "3.0\nTrue"
+    assert run_python(code, env={**interpreted, "GRADKIT_BACKEND": None}) == "3.0\nFalse"
 
 
 def test_a_cuda_tensor_goes_to_triton(monkeypatch):

@@ -81,7 +81,9 @@ def _plan(grad_out: torch.Tensor, out: torch.Tensor, dim: int, size: int, step: 
     grid = (ceil_div(cell, tile.places), ceil_div(cells, tile.cells), ceil_div(lines, tile.lines))
     few_windows = padding_matters(overlapping - windows, ACCESS_COST * math.prod((*grid, *tile)))
     terms = windows if few_windows else overlapping
-    most_unroll = _UNROLL // 2 if out.dtype is torch.float64 else _UNROLL
+    # A loop, or a first term that varies over the tile, takes registers for every load's address.
+    plain = terms <= _UNROLL and not few_windows and out.dtype is not torch.float64
+    most_unroll = _UNROLL if plain else _UNROLL // 2
     unroll = ceil_div(terms, ceil_div(terms, most_unroll))
     shares, runs = split_steps(ceil_div(terms, unroll), math.prod(grid), least=8)
 

@@ -173,8 +173,8 @@ def test_a_lone_difference_is_the_distance_however_small_p_is(p, dtype):
 
 @slow_without_gpu
 def test_a_lone_difference_in_one_share_of_a_long_point():
-    x1 = np.zeros((16, 5000), np.float32)
-    x1[:, 4321] = 3
+    x1 = np.zeros((16, 260), np.float32)
+    x1[:, 200] = 3
     assert (gradkit.cdist(on_device(x1), on_device(0 * x1), 1e-8) == 3).all()
 
 

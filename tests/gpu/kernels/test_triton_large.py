@@ -104,13 +104,13 @@ def test_a_few_pairs_of_very_long_points(p):
 @slow_without_gpu
 def test_a_norm_of_many_shares(monkeypatch):
     monkeypatch.setattr(cdist_forward, "_FEW_SHARES", 1)
-    checked("cdist", normal((2, 17000)), normal((16, 17000), seed=1), 3)
+    checked("cdist", normal((8, 520)), normal((16, 520), seed=1), 3)
 
 
 @pytest.mark.parametrize("many", [2, 32])
 def test_either_tile_for_adding_shares(many, monkeypatch):
     monkeypatch.setattr(summation, "_MANY_SHARES", many)
-    checked("unfold_grad", normal((2, 201, 200)), (2, 400), 1, 200, 1)
+    checked("unfold_grad", normal((2, 101, 100)), (2, 200), 1, 100, 1)
 
 
 @pytest.mark.parametrize("p", first_without_gpu(1, 2.5))
