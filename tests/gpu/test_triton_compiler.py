@@ -100,7 +100,12 @@ WHOLE_MATRIX = [
             (unfold_grad, (3, 2**32 + 1), 1, 399, 161),
         ]
     ),
-    *((build, dtype, p) for build in (cdist, cdist_backward) for dtype in DTYPES for p in ORDERS),
+    *(
+        (build, dtype, p)
+        for build in (cdist, cdist_backward)
+        for dtype in DTYPES
+        for p in (*ORDERS, "squared")
+    ),
     *(
         (build, dtype, p, *sizes)
         for build in (cdist, cdist_backward_both)

@@ -47,14 +47,20 @@ def unfold_grad(dtype, shape=(32, 160_000), dim=1, size=400, step=160):
     return "unfold_grad", (grad_out,), (x,), (shape, dim, size, step)
 
 
+def order(p):
+    """The attributes p and squared, of a number or of "squared"."""
+    return (2.0, True) if p == "squared" else (p, False)
+
+
 def cdist(dtype, p, rows=1024, columns=1024, width=128, *batch):
     points = meta(dtype, *batch, rows, width), meta(dtype, *batch, columns, width)
-    return "cdist", points, (meta(dtype, *batch, rows, columns),), (p, False)
+    p, squared = order(p)
+    return "cdist", points, (meta(dtype, *batch, rows, columns),), (p, False, squared)
 
 
 def cdist_backward(dtype, p, *sizes):
     _, (x1, x2), (pairs,), _ = cdist(dtype, p, *sizes)
-    return "cdist_backward", (pairs, x1, x2, pairs), (x1,), (p,)
+    return "cdist_backward", (pairs, x1, x2, pairs), (x1,), order(p)
 
 
 def cdist_backward_both(dtype, p, *sizes):

@@ -44,7 +44,7 @@ from gradkit._triton.layout import (
     pick,
     size_to_fit,
 )
-from gradkit._triton.powers import register_cost, rounded_order
+from gradkit._triton.powers import SQUARED, p_or_squared, register_cost, rounded_order
 from gradkit._triton.storage import load, store, zeros_for
 from gradkit._triton.summation import (
     INF,
@@ -84,8 +84,9 @@ def cdist_backward(
     cdist: torch.Tensor | None,
     out: torch.Tensor,
     p: float,
+    squared: bool = False,
 ) -> None:
-    cdist = grad if cdist is None else cdist
+    cdist, p = grad if cdist is None else cdist, p_or_squared(p, squared)
     _gradient(grad, x1, x2, _usable_distances(x1, x2, cdist, p), out, p)
 
 
@@ -97,8 +98,9 @@ def cdist_backward_both(
     x1_grad: torch.Tensor,
     x2_grad: torch.Tensor,
     p: float,
+    squared: bool = False,
 ) -> None:
-    cdist = grad if cdist is None else cdist
+    cdist, p = grad if cdist is None else cdist, p_or_squared(p, squared)
     cdist = _usable_distances(x1, x2, cdist, p)
     _gradient(grad, x1, x2, cdist, x1_grad, p)
     _gradient(grad.mT, x2, x1, cdist.mT, x2_grad, p)
@@ -265,7 +267,7 @@ def _load_step(
     others = load(x2 + offsets(partner, sizes, x2_strides), (partner < end) & in_width)
     g = load(grad + offsets(partner, sizes, g_strides), (partner < end) & in_rows)
     c = g
-    if ORDER != 1:
+    if ORDER != 1 and ORDER != SQUARED:
         c = load(cdist + offsets(partner, sizes, c_strides), (partner < end) & in_rows)
     return others, g, c
 
@@ -413,7 +415,7 @@ def _backward(
     order = tl.full((), p, zero.dtype)
 
     total, again = _quick_sums(points, sources, (first, last), zero, order, ORDER, UNROLL, RUN)
-    if again:
+    if ORDER != SQUARED and again:  # A square's terms have only one form.
         total = _careful_sums(points, sources, (first * UNROLL, last * UNROLL), zero, order, ORDER)
 
     sums += offsets(batch, batch_sizes, sum_batch_strides) + share * sum_strides[0]

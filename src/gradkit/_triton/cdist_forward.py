@@ -27,7 +27,9 @@ from gradkit._triton.layout import (
     size_to_fit,
 )
 from gradkit._triton.powers import (
+    SQUARED,
     log2_parts,
+    p_or_squared,
     register_cost,
     rounded_order,
     smallest_normal,
@@ -64,20 +66,25 @@ class _Tile(NamedTuple):
 
 
 def cdist(
-    x1: torch.Tensor, x2: torch.Tensor, out: torch.Tensor, p: float, unrounded: bool = False
+    x1: torch.Tensor,
+    x2: torch.Tensor,
+    out: torch.Tensor,
+    p: float,
+    unrounded: bool = False,
+    squared: bool = False,
 ) -> None:
     if out.numel() == 0 or x1.shape[-1] == 0:
         out.zero_()
         return
-    distances, shares = _plan(x1, x2, out, p)
+    distances, shares = _plan(x1, x2, out, p_or_squared(p, squared))
     if shares == 1:
         distances(x1, x2, out)
         return
     norms = out.new_empty((shares, *out.shape), dtype=compute_dtype(out.dtype))
     distances(x1, x2, norms)
-    # A norm is the norm of its parts' norms, and a count the sum of their counts.
+    # A norm is the norm of its parts' norms, and a count or a square the sum of theirs.
     operands = norms.movedim(0, -1), norms.new_zeros((1, shares)), out.unsqueeze(-1)
-    _plan_join(*operands, rounded_order(p, x1)[0] or 1.0)(*operands)
+    _plan_join(*operands, 1.0 if squared else rounded_order(p, x1)[0] or 1.0)(*operands)
 
 
 @planned
@@ -234,7 +241,7 @@ def _add_term(
             run += d
         elif ORDER == 1.5:
             run = tl.fma(d, tl.sqrt(d), run)
-        elif ORDER == 2:
+        elif ORDER == 2 or ORDER == SQUARED:
             run = tl.fma(d, d, run)
         elif ORDER == 3:
             run = tl.fma(d * d, d, run)
@@ -344,6 +351,47 @@ def _has_tiny_values(points: tl.tuple, COUNT: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def tile_distances(
+    points: tl.tuple,
+    zero: tl.tensor,
+    order: tl.tensor,
+    ORDER: tl.constexpr,
+    UNROLL: tl.constexpr,
+    ONE_STEP: tl.constexpr,
+) -> tl.tensor:
+    """The distances (rows, columns), whose sums have the axes of `zero`.
+
+    `points` holds, for the rows and then the columns, their pointers, their coordinates' stride
+    and which of them exist; and then the first coordinate and the end.
+    """
+    rows: tl.constexpr = zero.shape[2]
+    chunks: tl.constexpr = zero.shape[0]
+    lanes: tl.constexpr = zero.shape[3]
+    if ORDER is None:
+        norm = _scaled_norm(points, zero, order, ORDER, UNROLL, ONE_STEP)
+    else:
+        norm = _total(points, zero, None, order, ORDER, UNROLL, ONE_STEP)
+        if ORDER == 0.5:
+            norm *= norm
+        elif ORDER == 1.5 or ORDER == 2 or ORDER == 3:
+            # Within these limits no term that matters has left the range, and a root is accurate.
+            limit: tl.constexpr = 2.0**100 if ORDER == 2 else 2.0**48
+            ordinary = (norm > 1 / limit) & (norm < limit)
+            vanished = norm == 0
+            norm = tl.where(vanished, 0, _root(tl.full((), 1, zero.dtype), norm, order, ORDER))
+            mask = points[2][:, None] & points[5][None, :]
+            exists = tl.permute(tl.reshape(mask, (rows, lanes, chunks)), (2, 0, 1))
+            doubt = tl.max(tl.where(exists & ~ordinary, tl.where(vanished, 1, 2), 0))
+            if doubt == 1:  # Most likely equal points, as on the diagonal of cdist(x, x).
+                doubt = _has_tiny_values(points, UNROLL * zero.shape[1])
+            if doubt:
+                scaled = _scaled_norm(points, zero, order, ORDER, 1, False)
+                norm = tl.where(ordinary, norm, scaled)
+
+    return tl.reshape(tl.permute(norm, (1, 2, 0)), (rows, chunks * lanes))
+
+
+@triton.jit
 def _distances(
     first_program: tl.tensor,
     x1: tl.tensor,
@@ -384,28 +432,6 @@ def _distances(
     points = (x1, x1_strides[1], row < rows, x2, x2_strides[1], column < columns, start, end)
     mask = (row < rows)[:, None] & (column < columns)[None, :]
     zero = zeros_for(x1, (CHUNKS, SLICES, ROWS, LANES))
-    order = tl.full((), p, zero.dtype)
-
-    if ORDER is None:
-        norm = _scaled_norm(points, zero, order, ORDER, UNROLL, ONE_STEP)
-    else:
-        norm = _total(points, zero, None, order, ORDER, UNROLL, ONE_STEP)
-        if ORDER == 0.5:
-            norm *= norm
-        elif ORDER == 1.5 or ORDER == 2 or ORDER == 3:
-            # Within these limits no term that matters has left the range, and a root is accurate.
-            limit: tl.constexpr = 2.0**100 if ORDER == 2 else 2.0**48
-            ordinary = (norm > 1 / limit) & (norm < limit)
-            vanished = norm == 0
-            norm = tl.where(vanished, 0, _root(tl.full((), 1, zero.dtype), norm, order, ORDER))
-            exists = tl.permute(tl.reshape(mask, (ROWS, LANES, CHUNKS)), (2, 0, 1))
-            doubt = tl.max(tl.where(exists & ~ordinary, tl.where(vanished, 1, 2), 0))
-            if doubt == 1:  # Most likely equal points, as on the diagonal of cdist(x, x).
-                doubt = _has_tiny_values(points, UNROLL * SLICES)
-            if doubt:
-                scaled = _scaled_norm(points, zero, order, ORDER, 1, False)
-                norm = tl.where(ordinary, norm, scaled)
-
-    norm = tl.reshape(tl.permute(norm, (1, 2, 0)), (ROWS, CHUNKS * LANES))
+    norm = tile_distances(points, zero, tl.full((), p, zero.dtype), ORDER, UNROLL, ONE_STEP)
     norms += offsets(batch, batch_sizes, norm_batch_strides) + share * share_stride
     store(norms + row[:, None] * norm_strides[0] + column[None, :] * norm_strides[1], norm, mask)

@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from gradkit._triton.powers import (
+    SQUARED,
     half_power,
     log2_parts,
     normal_log2_parts,
@@ -41,7 +42,9 @@ def quick_points(points: tl.tensor, ORDER: tl.constexpr) -> tl.tensor:
 @triton.jit
 def quick_total(total: tl.tensor, ORDER: tl.constexpr) -> tl.tensor:
     """The sum of the quick terms, with the weights' lift taken off where a term has not done so."""
-    if ORDER is not None and ORDER != 1 and ORDER != INF:
+    if ORDER == SQUARED:
+        total *= 2
+    elif ORDER is not None and ORDER != 1 and ORDER != INF:
         total *= _two_to(-_shift(total.dtype), total)
     return total
 
@@ -50,7 +53,9 @@ def quick_total(total: tl.tensor, ORDER: tl.constexpr) -> tl.tensor:
 def pair_factors(g: tl.tensor, c: tl.tensor, ORDER: tl.constexpr) -> tuple[tl.tensor, tl.tensor]:
     """A pair's weight, and a second value that its terms need at a general or infinite p."""
     lift, extra = _two_to(_shift(g.dtype), g), c
-    if ORDER == 1:
+    if ORDER == SQUARED:
+        weight = g
+    elif ORDER == 1:
         weight = g * lift
     elif ORDER == INF:
         weight = tl.where(c == 0, 0, g)
@@ -96,7 +101,7 @@ def add_quick_terms(
         run = tl.where(d == 0, run, tl.fma(weight, root, run))
     elif ORDER == 1.5:
         run = tl.fma(weight, _times_sign(tl.sqrt(tl.abs(d)), d), run)
-    elif ORDER == 2:
+    elif ORDER == 2 or ORDER == SQUARED:
         run = tl.fma(weight, d, run)
     elif ORDER == 3:
         run = tl.fma(weight * tl.abs(d), d, run)
@@ -121,7 +126,9 @@ def _times_sign(x: tl.tensor, d: tl.tensor) -> tl.tensor:
 def careful_terms(
     g: tl.tensor, c: tl.tensor, d: tl.tensor, p: tl.tensor, ORDER: tl.constexpr
 ) -> tl.tensor:
-    if ORDER == 1:
+    if ORDER == SQUARED:
+        terms = 2 * (g * d)
+    elif ORDER == 1:
         terms = g * tl.where(d > 0, 1, tl.where(d < 0, -1, d))
     elif ORDER == INF:
         g, elsewhere = tl.where(c == 0, 0, g), tl.where(c == c, 0, c)

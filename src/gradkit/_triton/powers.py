@@ -10,7 +10,14 @@ import triton.language as tl
 from gradkit._triton.estimates import flushed_exp2, mantissa_log2
 from gradkit._triton.summation import INF
 
-_OWN_ARITHMETIC = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, math.inf)
+# In place of p, and as an ORDER: the square of the distance at p = 2.
+SQUARED = tl.constexpr(-2.0)
+
+_OWN_ARITHMETIC = (SQUARED.value, 0.0, 0.5, 1.0, 1.5, 2.0, 3.0, math.inf)
+
+
+def p_or_squared(p: float, squared: bool) -> float:
+    return SQUARED.value if squared else p
 
 
 def rounded_order(p: float, points: torch.Tensor) -> tuple[float, float | None]:
@@ -18,7 +25,7 @@ def rounded_order(p: float, points: torch.Tensor) -> tuple[float, float | None]:
     if points.dtype is not torch.float64:
         with np.errstate(over="ignore"):
             p = float(np.float32(p))
-    return float(p), abs(p) if p in _OWN_ARITHMETIC else None
+    return float(p), p + 0.0 if p in _OWN_ARITHMETIC else None
 
 
 def register_cost(points: torch.Tensor, order: float | None) -> int:

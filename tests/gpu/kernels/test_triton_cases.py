@@ -147,6 +147,14 @@ def test_float32_distances_and_both_gradients(dtype, p):
     assert_within_bound("cdist_backward", x2_grad, grad.mT, x2, x1, distances.mT, p)
 
 
+def test_squares_need_no_distances_for_their_gradients():
+    x1, x2, grad = normal((5, 3)), normal((6, 3), seed=1), normal((5, 6), seed=2)
+    both = _native.operators["cdist_backward_both"]
+    x1_grad, x2_grad = run(both, (*map(on_device, (grad, x1, x2)), None), (2.0, True), None)
+    assert_within_bound("cdist_backward", x1_grad, grad, x1, x2, grad, squared=True)
+    assert_within_bound("cdist_backward", x2_grad, grad.T, x2, x1, grad.T, squared=True)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_sums_are_rounded_as_on_the_cpu(dtype):
     x = np.arange(2**16, dtype=np.uint16).view(dtype).reshape(2, 256, 128)

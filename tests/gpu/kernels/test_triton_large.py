@@ -102,6 +102,11 @@ def test_a_few_pairs_of_very_long_points(p):
 
 
 @slow_without_gpu
+def test_the_square_of_a_long_distance_is_the_sum_of_its_shares():
+    checked("cdist", normal((1, 17000)), normal((16, 17000), seed=1), squared=True)
+
+
+@slow_without_gpu
 def test_a_norm_of_many_shares(monkeypatch):
     monkeypatch.setattr(cdist_forward, "_FEW_SHARES", 1)
     checked("cdist", normal((8, 520)), normal((16, 520), seed=1), 3)
