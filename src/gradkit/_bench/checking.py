@@ -10,7 +10,7 @@ from gradkit._bench.problems import Call, Problem
 
 # A peer that sums thousands of terms in 16 bits can be a tenth off. One that is this far off
 # computes something else.
-_WRONG = 0.5
+WRONG = 0.5
 
 
 class WrongResultError(Exception):
@@ -46,6 +46,6 @@ class Checker:
         """Return whether a peer's result also keeps gradkit's bound."""
         if self.share_of_bound(result) <= 1:
             return True
-        if not (error := self.relative_error(result)) < _WRONG:
+        if not (error := self.relative_error(result)) < WRONG:
             raise WrongResultError(f"the result is off by {error:.0%}")
         return False

@@ -36,7 +36,7 @@ def _with_out(problem: Problem) -> Callable[[], Any]:
     return partial(call, out)
 
 
-def _quotient(runs: timing.Runs, settings: Settings) -> Measurement:
+def quotient(runs: timing.Runs, settings: Settings) -> Measurement:
     """The first run's time over the second's."""
     times = timing.medians(runs, settings.rounds)
     first, second = times.values()
@@ -51,12 +51,12 @@ def fresh_result(row: Row, settings: Settings) -> Measurement:
 
         tensors: Any = tuple(map(to_torch, call.arrays))
         call = replace(call, arrays=tensors)
-    return _quotient({"allocating": call, "out=": partial(call, out)}, settings)
+    return quotient({"allocating": call, "out=": partial(call, out)}, settings)
 
 
 def tenfold(row: Row, settings: Settings) -> Measurement:
     large, small = _with_out(row.problem.scaled(10)), _with_out(row.problem)
-    return _quotient({"tenfold": large, "once": small}, settings)
+    return quotient({"tenfold": large, "once": small}, settings)
 
 
 def tenfold_beyond_the_cache(row: Row, settings: Settings) -> Measurement:
@@ -71,17 +71,21 @@ def tenfold_beyond_the_cache(row: Row, settings: Settings) -> Measurement:
 
 
 def two_threads(row: Row, settings: Settings) -> Measurement:
+    return one_thread_over_two(_with_out(row.problem), settings)
+
+
+def one_thread_over_two(run: Callable[[], Any], settings: Settings) -> Measurement:
+    """For a call on NumPy arrays."""
     threads = gradkit.get_num_threads()
     if threads < 2:
         raise UnavailableError("there is only one thread")
-    call, out = _checked(row.problem)
 
     def on(count: int) -> None:
         gradkit.set_num_threads(count)
-        call(out)
+        run()
 
     try:
-        return _quotient({"one thread": partial(on, 1), "two": partial(on, 2)}, settings)
+        return quotient({"one thread": partial(on, 1), "two": partial(on, 2)}, settings)
     finally:
         gradkit.set_num_threads(threads)
 
@@ -131,7 +135,7 @@ def _status_bytes(field: str) -> int:
     return int(kibibytes) * 1024
 
 
-def _peak_growth(run: Callable[[], Any]) -> int:
+def peak_growth(run: Callable[[], Any]) -> int:
     """How far the resident size rises above its present value during the call."""
     try:
         Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
@@ -146,7 +150,7 @@ def extra_memory(row: Row, settings: Settings) -> Measurement:
     """The first call of its size in the process, since later ones reuse its scratch."""
     call = row.problem.call()
     out = np.ones(row.problem.gradient_shape(), call.arrays[0].dtype)
-    extra = _peak_growth(partial(call, out))
+    extra = peak_growth(partial(call, out))
     Checker(call, row.problem).require_exact(out)
     inputs = sum(array.nbytes for array in call.arrays)
     return {
@@ -191,7 +195,7 @@ def jax_latency(row: Row, settings: Settings) -> Measurement:
     ours, formula = jax_peers.jitted_calls(call)
     Checker(call, row.problem).require_exact(ours())
     formula()
-    return _quotient({"gradkit.jax": ours, "jitted formula": formula}, settings)
+    return quotient({"gradkit.jax": ours, "jitted formula": formula}, settings)
 
 
 def jax_loop(row: Row, settings: Settings) -> Measurement:
@@ -202,7 +206,7 @@ def jax_loop(row: Row, settings: Settings) -> Measurement:
     ours, formula = jax_peers.jitted_loops(call, 1000)
     Checker(call, row.problem).require_exact(ours()[-1])
     formula()
-    return _quotient({"gradkit.jax": ours, "jitted formula": formula}, settings)
+    return quotient({"gradkit.jax": ours, "jitted formula": formula}, settings)
 
 
 def jax_memory(row: Row, settings: Settings) -> Measurement:
@@ -214,7 +218,7 @@ def jax_memory(row: Row, settings: Settings) -> Measurement:
     forward = replace(row.problem, forward=True).call()
     ours, others = jax_peers.training_steps(forward, backward.arrays[0])
     Checker(backward, row.problem).require_exact(ours()[0])
-    peak = _peak_growth(ours)
+    peak = peak_growth(ours)
     others["JAX"]()
-    detail = f"the jitted formula takes {_peak_growth(others['JAX']) / _MIB:.0f} MiB"
+    detail = f"the jitted formula takes {peak_growth(others['JAX']) / _MIB:.0f} MiB"
     return {"value": peak / _MIB, "unit": " MiB", "detail": detail}

@@ -26,8 +26,23 @@ class Call:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem(abc.ABC):
+class Workload(abc.ABC):
+    """What a row measures."""
+
     dtype: str = "float32"
+
+    @abc.abstractmethod
+    def scaled(self, factor: float) -> Self:
+        """The workload with about `factor` times the work."""
+
+    @abc.abstractmethod
+    def describe(self) -> str: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem(Workload):
+    """One call of one operator."""
+
     forward: bool = False
     transposed: bool = False
 
@@ -51,18 +66,11 @@ class Problem(abc.ABC):
         """A call small enough for the reference, and the index of its result within `call`'s."""
 
     @abc.abstractmethod
-    def scaled(self, factor: float) -> Self:
-        """The problem with about `factor` times the work."""
-
-    @abc.abstractmethod
     def elements(self) -> int:
         """The amount of work, by which neighbouring shapes are compared."""
 
     @abc.abstractmethod
     def gradient_shape(self) -> tuple[int, ...]: ...
-
-    @abc.abstractmethod
-    def describe(self) -> str: ...
 
 
 def _times(count: int, factor: float) -> int:

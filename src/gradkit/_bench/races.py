@@ -10,7 +10,7 @@ import gradkit
 from gradkit._bench import limits, packages, timing
 from gradkit._bench.checking import Checker
 from gradkit._bench.problems import Call, Cdist, Problem
-from gradkit._bench.rows import PEER_PACKAGES, Measurement, Row, Settings, summary
+from gradkit._bench.rows import FRAMEWORK_PEERS, PEER_PACKAGES, Measurement, Row, Settings, summary
 from gradkit._frameworks.numpy import allocate_aligned
 
 _GRADKIT = "gradkit"
@@ -34,6 +34,22 @@ class Field:
         self.runs[name] = run
         if not exact:
             self.inexact.append(name)
+
+    def enter_all(
+        self, runs: timing.Runs, check: Callable[[Any], bool], earlier: Mapping[str, float] | None
+    ) -> None:
+        """With the peers' times under the recycling allocator, only those that can still win."""
+        if earlier is None:
+            for name, run in runs.items():
+                self.enter(name, run, check)
+            return
+        # Page faults only add to a peer's earlier time.
+        best = math.inf
+        for name in sorted(runs.keys() & earlier.keys(), key=earlier.__getitem__):
+            if earlier[name] < best:
+                self.enter(name, runs[name], check)
+            if name in self.runs:
+                best = min(best, timing.seconds(runs[name]))
 
     def race(
         self,
@@ -83,7 +99,7 @@ def _gather(
 ) -> Field:
     entrants = Field()
     runs: dict[str, Callable[[], Any]] = {}
-    for family in families:
+    for family in filter(FRAMEWORK_PEERS.__contains__, families):
         if reason := packages.absence(PEER_PACKAGES[family]):
             entrants.absent[family] = reason
             continue
@@ -91,17 +107,7 @@ def _gather(
             runs |= _family(family, call)
         except Exception as error:
             entrants.absent[family] = f"failed: {summary(error)}"
-    if earlier is None:
-        for name, run in runs.items():
-            entrants.enter(name, run, checker.require_near)
-        return entrants
-    # Page faults only add to a peer's earlier time, so one that was already too slow cannot win.
-    best = math.inf
-    for name in sorted(runs.keys() & earlier.keys(), key=earlier.__getitem__):
-        if earlier[name] < best:
-            entrants.enter(name, runs[name], checker.require_near)
-        if name in entrants.runs:
-            best = min(best, timing.seconds(runs[name]))
+    entrants.enter_all(runs, checker.require_near, earlier)
     return entrants
 
 

@@ -2,33 +2,50 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias, TypedDict
+from typing import Any, Generic, Literal, TypeAlias, TypedDict, TypeVar
 
-from gradkit._bench.problems import Problem
+from gradkit._bench.problems import Problem, Workload
 
 # How a row's process allocates memory. A fresh process is a default one that runs no other row.
-Process: TypeAlias = Literal["recycling", "default", "fresh"]
+# A returning one gives freed memory straight back, so its resident size is what it really holds.
+Process: TypeAlias = Literal["recycling", "default", "fresh", "returning"]
 
 # Each family of peers, and the package that it needs.
-PEER_PACKAGES = {"eager": "torch", "compiled": "torch", "jax": "jax"}
+FRAMEWORK_PEERS = {"eager": "torch", "compiled": "torch", "jax": "jax"}
+PEER_PACKAGES = FRAMEWORK_PEERS | {
+    "pykdtree": "pykdtree",
+    "scipy": "scipy",
+    "faiss": "faiss",
+    "sklearn": "sklearn",
+    "keops": "pykeops",
+    "geomloss": "geomloss",
+}
+
+_W = TypeVar("_W", bound=Workload)
 
 
 @dataclass(frozen=True)
-class Row:
+class RowOf(Generic[_W]):
     name: str
-    problem: Problem
+    problem: _W
     at_least: float | None = None
     at_most: float | None = None
-    # The function in `races` or `figures` that measures the row.
+    # The function in `races`, `figures` or `steps.methods` that measures the row.
     method: str = "peers"
     # A second process is the default allocator's column.
     processes: tuple[Process, ...] = ("recycling",)
     # The share of its limit that the row should reach.
     least_share: float | None = None
     # A sweep's labelled points, in order.
-    series: Mapping[str, Problem] = field(default_factory=dict)
+    series: Mapping[str, _W] = field(default_factory=dict)
     # Each peer's seconds in an earlier process.
     earlier: Mapping[str, float] | None = None
+    # The method, if any, that then adds peak memory to the measurement in a returning process.
+    memory_method: str | None = None
+
+
+Row: TypeAlias = RowOf[Problem]
+AnyRow: TypeAlias = RowOf[Any]
 
 
 @dataclass(frozen=True)
@@ -61,6 +78,11 @@ class Measurement(TypedDict, total=False):
     inexact: list[str]
     # Why each peer that should have run did not.
     absent: dict[str, str]
+    # Peers left out because they would need too much time or memory.
+    too_costly: list[str]
+    # A whole step's peak memory beyond its inputs, for gradkit and for the fastest peer.
+    gradkit_bytes: int
+    fastest_peer_bytes: int
     limit: Limit
     # Why there is no figure: a package is missing, or gradkit raised or was wrong.
     skipped: str
@@ -89,7 +111,7 @@ class UnavailableError(Exception):
     """This system cannot run the row."""
 
 
-def verdict(row: Row, measured: Measurement) -> str:
+def verdict(row: AnyRow, measured: Measurement) -> str:
     if "failure" in measured:
         return "FAILED"
     if "skipped" in measured:

@@ -15,11 +15,11 @@ from typing import TypeAlias
 
 import gradkit
 from gradkit import _native
-from gradkit._bench.rows import Measurement, Process, Result, Row, Settings, verdict
+from gradkit._bench.rows import AnyRow, Measurement, Process, Result, Settings, verdict
 from gradkit._bench.workloads import SUITES
 
 # A row and the name of its suite.
-Entry: TypeAlias = tuple[str, Row]
+Entry: TypeAlias = tuple[str, AnyRow]
 
 # glibc reads these only at start-up. They make it keep and reuse what is freed.
 _RECYCLING = {
@@ -27,6 +27,8 @@ _RECYCLING = {
     "MALLOC_TRIM_THRESHOLD_": str(1 << 40),
     "MALLOC_ARENA_MAX": "1",
 }
+_RETURNING = {"MALLOC_MMAP_THRESHOLD_": str(32 << 10), "MALLOC_TRIM_THRESHOLD_": "0"}
+_ALLOCATORS = {"recycling": _RECYCLING, "returning": _RETURNING}
 _QUIET_NEIGHBOURS = {
     # Idle OpenBLAS threads otherwise spin for longer than a turn's lead-in.
     "OPENBLAS_THREAD_TIMEOUT": "22",
@@ -36,14 +38,14 @@ _QUIET_NEIGHBOURS = {
 }
 
 
-def label(row: Row) -> str:
+def label(row: AnyRow) -> str:
     return f"{row.name}, {row.problem.dtype}"
 
 
 def select(suites: Sequence[str], filters: Sequence[str], scale: float) -> list[Entry]:
     """The rows whose label holds every word of some filter."""
 
-    def matches(row: Row, words: str) -> bool:
+    def matches(row: AnyRow, words: str) -> bool:
         # "p=1" finds "p = 1", but not "p = 1.7"; "float16" does not find "bfloat16".
         text = label(row).lower().replace(" = ", "=")
         terms = words.lower().replace(" = ", "=").replace(",", " ").split()
@@ -64,7 +66,7 @@ def select(suites: Sequence[str], filters: Sequence[str], scale: float) -> list[
     return entries
 
 
-def _scaled(row: Row, scale: float) -> Row:
+def _scaled(row: AnyRow, scale: float) -> AnyRow:
     """The targets are for the listed shapes only."""
     series = {point: problem.scaled(scale) for point, problem in row.series.items()}
     problem = row.problem.scaled(scale)
@@ -100,10 +102,11 @@ def _cpu_name() -> str:
     return found[1] if found else platform.processor() or platform.machine()
 
 
-def _in_worker(process: Process, rows: list[Row], settings: Settings) -> Iterator[Measurement]:
+def _in_worker(process: Process, rows: list[AnyRow], settings: Settings) -> Iterator[Measurement]:
     """The rows' measurements, up to and including a row that kills the worker."""
-    environment = {key: value for key, value in os.environ.items() if key not in _RECYCLING}
-    environment |= _QUIET_NEIGHBOURS | (_RECYCLING if process == "recycling" else {})
+    ours = _RECYCLING | _RETURNING
+    environment = {key: value for key, value in os.environ.items() if key not in ours}
+    environment |= _QUIET_NEIGHBOURS | _ALLOCATORS.get(process, {})
     environment["OMP_NUM_THREADS"] = str(gradkit.get_num_threads())
     command = [sys.executable, "-m", "gradkit._bench.worker"]
     pipe = subprocess.PIPE
@@ -123,7 +126,7 @@ def _in_worker(process: Process, rows: list[Row], settings: Settings) -> Iterato
             raise
 
 
-def _measure(process: Process, rows: list[Row], settings: Settings) -> Iterator[Measurement]:
+def _measure(process: Process, rows: list[AnyRow], settings: Settings) -> Iterator[Measurement]:
     done = 0
     while done < len(rows):
         batch = rows[done : done + 1] if process == "fresh" else rows[done:]
@@ -140,7 +143,7 @@ def run(
 ) -> list[Result]:
     """`allocator` is "recycling", "default", or "both" for the second column as well."""
 
-    def processes(row: Row) -> tuple[Process, ...]:
+    def processes(row: AnyRow) -> tuple[Process, ...]:
         if allocator == "default" and row.processes[0] == "recycling":
             return ("default",)
         return row.processes if allocator == "both" else row.processes[:1]
@@ -158,10 +161,30 @@ def run(
             note = ", default allocator" if seen else ""
             seen.append(measured)
             progress(f"[{sum(map(len, found))}/{total}] {label(row)}{note}", measured)
+    if can_recycle():
+        _add_memory([row for _, row in entries], [seen[0] for seen in found], settings, progress)
     return [result(suite, row, seen) for (suite, row), seen in zip(entries, found, strict=True)]
 
 
-def result(suite: str, row: Row, seen: list[Measurement]) -> Result:
+def _add_memory(
+    rows: list[AnyRow],
+    timings: list[Measurement],
+    settings: Settings,
+    progress: Callable[[str, Measurement], None],
+) -> None:
+    jobs = [
+        (replace(row, method=row.memory_method, earlier=timed["peer_seconds"]), timed)
+        for row, timed in zip(rows, timings, strict=True)
+        if row.memory_method and "peer_seconds" in timed
+    ]
+    measurements = _measure("returning", [row for row, _ in jobs], settings)
+    for (row, timed), measured in zip(jobs, measurements, strict=True):
+        if "skipped" not in measured:
+            timed.update(measured)
+        progress(f"{label(row)}, peak memory", measured)
+
+
+def result(suite: str, row: AnyRow, seen: list[Measurement]) -> Result:
     """`seen` holds the row's measurement, and perhaps a second under the default allocator."""
     return {
         "suite": suite,

@@ -26,6 +26,10 @@ def duration(seconds: float) -> str:
     return f"{figure(seconds * 1e6)} us" if seconds < 1e-3 else f"{figure(seconds * 1e3)} ms"
 
 
+def mebibytes(count: int | None) -> str:
+    return "" if count is None else f"{count / (1 << 20):.{int(count < 100 << 20)}f} MiB"
+
+
 def listed_times(times: dict[str, float]) -> str:
     return ", ".join(f"{name} {duration(seconds)}" for name, seconds in times.items())
 
@@ -100,7 +104,7 @@ def _cells(result: Result, every_peer: bool) -> Cells:
     measured = result["measured"]
     cells = {"workload": result["name"], "shape": result["shape"], "type": result["dtype"]}
     judged = {"target": _target(result), "verdict": result["verdict"]}
-    if "gradkit_seconds" not in measured:
+    if "gradkit_seconds" not in measured or "failure" in measured:
         detail = measured.get("detail") or measured.get("skipped") or measured.get("failure", "")
         return cells | {"figure": _value(measured)} | judged | {_DETAIL: detail}
     fastest, limit = measured.get("fastest_peer"), measured.get("limit")
@@ -119,6 +123,8 @@ def _cells(result: Result, every_peer: bool) -> Cells:
         "fastest peer": _peer(measured, fastest) if fastest else "",
         "ratio": _value(measured),
         "default malloc": _value(result["default_allocator"]),
+        "gradkit's memory": mebibytes(measured.get("gradkit_bytes")),
+        "peer's memory": mebibytes(measured.get("fastest_peer_bytes")),
         "over aten": _over_aten(measured),
         "limit": duration(limit["seconds"]) if limit else "",
         "of limit": f"{limit['share']:.0%}" if limit else "",
@@ -139,6 +145,8 @@ def _notes(results: Sequence[Result]) -> list[str]:
             notes.append(
                 f"Peer '{peer}' {why}" + ("" if why.startswith("missing") else f" ({row})")
             )
+        if costly := result["measured"].get("too_costly"):
+            notes.append(f"Too slow or too large to run: {'; '.join(costly)} ({row})")
     return list(dict.fromkeys(notes))
 
 
@@ -147,6 +155,7 @@ def brief(measured: Measurement) -> str:
     parts = [_value(measured), measured.get("skipped", ""), measured.get("failure", "")]
     if "gradkit_seconds" in measured:
         parts.insert(0, duration(measured["gradkit_seconds"]))
+    parts.append(mebibytes(measured.get("gradkit_bytes")))
     return ", ".join(filter(None, parts))
 
 
@@ -168,6 +177,8 @@ def render(report: Report, *, as_markdown: bool, every_peer: bool) -> str:
             "on host: the time to queue a call, which the other figures leave out. A loop of calls "
             "runs at the slower of the two."
         )
+    if any("gradkit_bytes" in result["measured"] for result in results):
+        legend.append("memory: the peak during a step, with its results and without its inputs.")
     if any(_over_aten(result["measured"]) for result in results):
         legend.append("over aten: the same ratio to PyTorch's own kernel for the operator.")
     if any(result["measured"].get("inexact") for result in results):

@@ -12,9 +12,10 @@ from typing import TypeAlias
 import numpy as np
 
 from gradkit._bench import aclnn, figures, machine, races
-from gradkit._bench.rows import Measurement, Row, Settings, UnavailableError, summary
+from gradkit._bench.rows import AnyRow, Measurement, Settings, UnavailableError, summary
+from gradkit._bench.steps import methods
 
-Method: TypeAlias = Callable[[Row, Settings], Measurement]
+Method: TypeAlias = Callable[[AnyRow, Settings], Measurement]
 
 _HEAP_BYTES = 3 << 30
 
@@ -24,12 +25,12 @@ def _touch_heap(scale: float) -> None:
     np.empty(min(int(_HEAP_BYTES * scale), machine.memory_bytes() // 4), np.uint8)[::4096] = 0
 
 
-def method_of(row: Row) -> Method:
-    method: Method = (vars(races) | vars(figures) | vars(aclnn))[row.method]
+def method_of(row: AnyRow) -> Method:
+    method: Method = (vars(races) | vars(figures) | vars(aclnn) | vars(methods))[row.method]
     return method
 
 
-def _measure(row: Row, settings: Settings) -> Measurement:
+def _measure(row: AnyRow, settings: Settings) -> Measurement:
     try:
         measured = method_of(row)(row, settings)
     except UnavailableError as reason:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from gradkit._bench.problems import Cdist, Grouped, Problem, SwiGlu, Unfold
-from gradkit._bench.rows import Row
+from gradkit._bench.rows import AnyRow, Row
+from gradkit._bench.steps.suites import SEARCHES, STEPS
 
 _EXPERTS = Grouped((16384, 2880), 32)
 _MANY = Grouped((131072, 256), 2048, dtype="float16")
@@ -276,7 +277,7 @@ _SWEEP = [
 
 # Each suite's title and rows. The last two may run kernels from threads of their own, after which
 # OpenMP's idle threads no longer spin; so they stay last.
-SUITES: dict[str, tuple[str, list[Row]]] = {
+SUITES: dict[str, tuple[str, list[AnyRow]]] = {
     "main": ("The backward operators", _MAIN),
     "forward": ("The forward operators", _FORWARD),
     "cdist": ("cdist in other types and shapes", _CDIST),
@@ -285,6 +286,8 @@ SUITES: dict[str, tuple[str, list[Row]]] = {
     "memory": ("Allocation and peak memory", _MEMORY),
     "scaling": ("Scaling with work and threads", _SCALING),
     "sweep": ("Cliffs: the worst step in time per element between neighbours", _SWEEP),
+    "searches": ("knn on data that defeats its shortcuts, and on two threads", SEARCHES),
+    "steps": ("Whole steps: forward and every gradient through gradkit.torch", STEPS),
     "aclnn": ("Both aclnn phases and a synchronisation, against the Python call", _ACLNN),
     "jax": ("Forward and gradients through gradkit.jax", _JAX),
 }

@@ -1,4 +1,4 @@
-"""Time the operators against PyTorch and JAX.
+"""Time the operators against PyTorch and JAX, and whole steps against other libraries too.
 
 Each result is checked against the reference first. The exit status is 1 if gradkit fails on a row
 or is wrong, but not if it misses a target.
@@ -34,7 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--peers",
         default=",".join(PEER_PACKAGES),
         help="comma-separated, or none to time gradkit and the limit on NumPy arrays "
-        "(default: %(default)s)",
+        f"(default: {', '.join(PEER_PACKAGES)})",
     )
     add(
         "--allocator",

@@ -1,0 +1,138 @@
+"""How the rows of `suites` are measured."""
+
+import bisect
+import ctypes
+import gc
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+import gradkit
+from gradkit import _accuracy, _native
+from gradkit._bench import figures, packages
+from gradkit._bench.checking import WRONG, WrongResultError
+from gradkit._bench.data import Array
+from gradkit._bench.races import Field
+from gradkit._bench.rows import PEER_PACKAGES, Measurement, RowOf, Settings, UnavailableError
+from gradkit._bench.steps.searches import Knn
+from gradkit._bench.steps.step import Peer, Run, Step
+from gradkit._frameworks.numpy import allocate
+
+_MOST_PEER_SECONDS = 4
+_MOST_PEER_BYTES = 3 << 30
+
+_SHORTCUTS = {"boxes", "screened"}
+
+
+def worst_error(results: Sequence[Any], expected: Sequence[Any]) -> float:
+    """The largest error of any result, relative to the expected one in the 2-norm."""
+    errors = []
+    for pair in zip(results, expected, strict=True):
+        found, exact = (_accuracy.to_numpy(array).astype(np.float64) for array in pair)
+        if found.shape != exact.shape:
+            raise WrongResultError(f"a result has shape {found.shape}; expected {exact.shape}")
+        error = np.linalg.norm(found - exact)
+        errors.append(error / np.linalg.norm(exact) if error else 0)
+    return float(np.max(errors))
+
+
+def _prepared_on_first_use(peer: Peer) -> Run:
+    prepare = cache(peer.prepare)
+    return lambda: prepare()()
+
+
+def whole_step(row: RowOf[Step], settings: Settings) -> Measurement:
+    packages.require("torch")
+    step = row.problem
+    inputs = step.inputs()
+    ours = step.ours(inputs)
+    results = ours()
+    # In a second process, gradkit's results have already passed.
+    expected = step.expected(inputs) if row.earlier is None else results
+    if not (error := worst_error(results, expected)) <= step.tolerance:
+        raise WrongResultError(f"a result is off by {error:.1e}; expected {step.tolerance:.0e}")
+
+    def is_exact(results: Sequence[Any]) -> bool:
+        if not (error := worst_error(results, expected)) < WRONG:
+            raise WrongResultError(f"a result is off by {error:.0%}")
+        return error <= step.tolerance
+
+    entrants, runs, too_costly = Field(), {}, []
+    for peer in step.peers(inputs):
+        if peer.family not in settings.peers:
+            continue
+        if row.earlier is not None and peer.name not in row.earlier:
+            continue
+        if peer.seconds > _MOST_PEER_SECONDS or peer.bytes > _MOST_PEER_BYTES:
+            too_costly.append(peer.name)
+        elif reason := packages.absence(PEER_PACKAGES[peer.family]):
+            entrants.absent[peer.family] = reason
+        else:
+            runs[peer.name] = _prepared_on_first_use(peer)
+    entrants.enter_all(runs, is_exact, row.earlier)
+    measured = entrants.race(ours, settings.rounds)
+    measured["too_costly"] = too_costly
+    return measured
+
+
+def peak_bytes(run: Run) -> int:
+    """The first call loads and compiles. The second has a new thread, so it finds no scratch."""
+    run()
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Reusing a hole in the heap then counts too.
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(figures.peak_growth, run).result()
+
+
+def step_memory(row: RowOf[Step], settings: Settings) -> Measurement:
+    """`row.earlier` names the fastest peer."""
+    inputs = row.problem.inputs()
+    measured: Measurement = {"gradkit_bytes": peak_bytes(row.problem.ours(inputs))}
+    if row.earlier:
+        fastest = min(row.earlier, key=row.earlier.__getitem__)
+        (peer,) = (peer for peer in row.problem.peers(inputs) if peer.name == fastest)
+        measured["fastest_peer_bytes"] = peak_bytes(peer.prepare())
+    return measured
+
+
+def search_threads(row: RowOf[Knn], settings: Settings) -> Measurement:
+    """The search alone, on one thread and on two."""
+    x1, x2, _ = row.problem.inputs()
+    row.problem.checked_neighbours(x1, x2, row.problem.k)
+    return figures.one_thread_over_two(partial(row.problem.search, x1, x2), settings)
+
+
+def _shortcuts(problem: Knn, x1: Array, x2: Array) -> set[str]:
+    attributes = problem.k, problem.p, problem.squared
+    paths = _native.operators["knn"].describe(
+        (x1, x2, None, None), attributes, None, allocate, None, 0
+    )
+    return _SHORTCUTS & set(paths.split())
+
+
+def against_plain(row: RowOf[Knn], settings: Settings) -> Measurement:
+    """A search's time over that of the same queries in batches too small for a shortcut."""
+    problem = row.problem
+    x1, x2, _ = problem.inputs()
+    counts = range(1, len(x1) + 1)
+    most_plain = bisect.bisect(counts, False, key=lambda n: bool(_shortcuts(problem, x1[:n], x2)))
+    # Each thread gets as many batches.
+    threads = gradkit.get_num_threads()
+    batches = threads * -(-len(x1) // (most_plain * threads))
+    x1 = x1[: len(x1) // batches * batches]
+    apart = x1.reshape(batches, -1, problem.width), np.broadcast_to(x2, (batches, *x2.shape))
+    shortcuts = _shortcuts(problem, x1, x2)
+    if not shortcuts or _shortcuts(problem, *apart):
+        raise UnavailableError("at this size the search has only one path")
+
+    found, plain = problem.checked_neighbours(x1, x2, problem.k), problem.search(*apart)
+    if any(one.tobytes() != other.tobytes() for one, other in zip(found, plain, strict=True)):
+        raise WrongResultError("the result differs from the plain search's")
+    runs = {
+        " ".join(shortcuts): partial(problem.search, x1, x2),
+        f"plain, {len(x1) // batches} queries a batch": partial(problem.search, *apart),
+    }
+    return figures.quotient(runs, settings)

@@ -1,0 +1,63 @@
+"""The rows of whole steps, with their shapes and targets."""
+
+from dataclasses import replace
+
+from gradkit._bench.rows import AnyRow, RowOf
+from gradkit._bench.steps.clouds import Arrangement
+from gradkit._bench.steps.searches import Chamfer, Knn
+from gradkit._bench.steps.step import Step
+
+
+def _race(name: str, step: Step, target: float | None) -> AnyRow:
+    return RowOf(
+        name,
+        step,
+        target,
+        method="whole_step",
+        processes=("recycling", "default"),
+        memory_method="step_memory",
+    )
+
+
+STEPS = [
+    _race("Chamfer, small clouds", Chamfer(2048, 2048, 3, batch=(8,)), 4),
+    _race("Chamfer, medium clouds", Chamfer(16384, 16384, 3), 4),
+    _race("Chamfer, large clouds", Chamfer(131072, 131072, 3), 5),
+    _race("knn graph, k = 20", Knn(1024, 1024, 64, 20, batch=(8,), arrangement="one cloud"), 6),
+    _race("knn, k = 10, p = 2", Knn(2048, 32768, 128, 10), 2),
+    _race("knn, k = 10, p = 1", Knn(512, 16384, 128, 10, p=1), 1.8),
+    _race("knn, nearest code, k = 1", Knn(16384, 1024, 32), 1.5),
+]
+
+# Ordinary data shows what each shortcut gains.
+_ARRANGEMENTS: tuple[Arrangement, ...] = (
+    "normal",
+    "far clusters",
+    "all equal",
+    "blob in a sphere",
+    "one outlier",
+)
+_SHORTCUTS = {
+    "product screen, k = 10": Knn(960, 4096, 128, 10),
+    "boxes, k = 1": Knn(8192, 8192, 3),
+    "boxes, k = 16": Knn(8192, 8192, 3, 16),
+    # So few queries have the least time to repay the tree.
+    "boxes, few queries": Knn(600, 131072, 3),
+}
+
+SEARCHES: list[AnyRow] = [
+    *(
+        RowOf(f"{name}, {data}", replace(knn, arrangement=data), at_most=2, method="against_plain")
+        for name, knn in _SHORTCUTS.items()
+        for data in _ARRANGEMENTS
+    ),
+    *(
+        RowOf(f"{name}, two threads", knn, 1.5, method="search_threads")
+        for name, knn in {
+            "one to a million, narrow": Knn(1, 1_000_000, 3, 10),
+            "one to a million, wide": Knn(1, 1_000_000, 32, 10),
+            "a million to a hundred, narrow": Knn(1_000_000, 100, 3),
+            "a million to a hundred, wide": Knn(1_000_000, 100, 32),
+        }.items()
+    ),
+]
