@@ -46,6 +46,32 @@ bool create_thread(pthread_t& thread, void* (*body)(void*), void* argument, size
   return created;
 }
 
+// A thread that lives until its gate opens.
+struct TrialThread {
+  bool start(size_t stack_bytes) { return create_thread(thread, run, this, stack_bytes); }
+
+  static void* run(void* argument) {
+    TrialThread& trial = *static_cast<TrialThread*>(argument);
+#if !defined(__APPLE__)
+    trial.id = syscall(SYS_gettid);
+#endif
+    const std::lock_guard passing(*trial.gate);
+    return nullptr;
+  }
+
+  void await_end() const {
+    pthread_join(thread, nullptr);
+#if !defined(__APPLE__)
+    // Linux still counts a joined thread against the limits until it has released it.
+    while (syscall(SYS_tgkill, getpid(), id, 0) == 0) sched_yield();
+#endif
+  }
+
+  std::mutex* gate;
+  pthread_t thread{};
+  long id = 0;
+};
+
 }  // namespace
 
 size_t physical_memory_bytes() {
@@ -138,19 +164,13 @@ bool start_thread(void* (*body)(void*), void* argument, size_t stack_bytes) {
 }
 
 int count_startable_threads(int wanted, size_t stack_bytes) {
-  const auto pass_gate = [](void* gate) -> void* {
-    const std::lock_guard passing(*static_cast<std::mutex*>(gate));
-    return nullptr;
-  };
-  std::vector<pthread_t> threads(wanted);
   std::mutex gate;
+  std::vector<TrialThread> trials(wanted, {&gate});
   int started = 0;
   gate.lock();
-  while (started < wanted && create_thread(threads[started], pass_gate, &gate, stack_bytes)) {
-    ++started;
-  }
+  while (started < wanted && trials[started].start(stack_bytes)) ++started;
   gate.unlock();
-  for (int i = 0; i < started; ++i) pthread_join(threads[i], nullptr);
+  for (int i = 0; i < started; ++i) trials[i].await_end();
   return started;
 }
 

@@ -23,7 +23,7 @@ class Ledger {
   // A quiet machine's rare stall is forgiven, and a stopped process's is soon forgotten.
   static constexpr int64_t kMostNs = 16'000'000;
 
-  int64_t balance_ns_ = 0;
+  int64_t balance_ns_ = kMostNs / 2;
 };
 
 }  // namespace gradkit::threads

@@ -115,7 +115,7 @@ def describe_capsule(
 
 def thread_count() -> int: ...
 def set_thread_count(count: int, /) -> None:
-    """Zero goes back to OpenMP's default."""
+    """Zero goes back to the default."""
 
 def pretend_machine(cache_bytes: int, streams: int, /) -> None:
     """For tests: plan for this cache and these `Streams` (csrc/core/memory.h). Size 0 ends it."""

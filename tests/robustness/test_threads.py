@@ -152,6 +152,8 @@ def call_with_no_room_for_threads(entrance, with_torch):
         os.setuid(NOBODY)
     with limited(resource.RLIMIT_NPROC, 1):
         assert started_for(16) == 0
+    with limited(resource.RLIMIT_NPROC, len(thread_ids()) + 3):
+        assert started_for(16) <= 3
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         for room in (3 * MIB // 2, 5 * MIB):
             with memory_left(kind, room):
