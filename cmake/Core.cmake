@@ -71,6 +71,11 @@ foreach(isa IN LISTS GRADKIT_ISAS)
   target_compile_options(gradkit_${isa} PRIVATE ${flags})
   target_compile_definitions(gradkit_${isa} PRIVATE GRADKIT_ISA=${isa}
     GRADKIT_ISA_HEADER="${header_${isa}}" GRADKIT_VECTOR_BYTES=${vector_bytes})
+  # This header takes longer to parse than a small kernel to compile. ccache would cache nothing
+  # that uses a precompiled one.
+  if(header_${isa} MATCHES "^simd/isa/avx" AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    target_precompile_headers(gradkit_${isa} PRIVATE <immintrin.h>)
+  endif()
   target_sources(gradkit_core PRIVATE $<TARGET_OBJECTS:gradkit_${isa}>)
 endforeach()
 
