@@ -64,7 +64,7 @@ format: $(FULL)/.requirements ## Rewrite the sources in the project's style
 check-package: $(SMALL)/.requirements ## Install from the sdist and from git, as a user would
 	@$(TOOLS) python scripts/check_package.py
 
-check-release: check-package check-clang check-races check-avx512 test-slow
+check-release: check-package check-manylinux check-macos check-clang check-races check-avx512 test-slow
 check-release: ## Run the checks that CI leaves out
 
 wheel: $(WHEEL)/.built ## Build a wheel for this machine in build/wheel
@@ -76,6 +76,7 @@ clean: ## Remove every build and environment
 
 include tests/gpu/targets.mk
 include tests/native/checks.mk
+include scripts/platforms.mk
 include tests/versions/versions.mk
 
 $(SMALL)/pyvenv.cfg $(FULL)/pyvenv.cfg:
