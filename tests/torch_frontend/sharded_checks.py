@@ -131,6 +131,10 @@ def second_derivatives(mesh):
 
     x1, x2 = randn(5, 3, grad=True), randn(4, 3, seed=1, grad=True)
     sharded = spread(x1.detach(), mesh, Shard(0)), spread(x2.detach(), mesh, Replicate())
+    if torch.__version__ < "2.12":
+        with pytest.raises(RuntimeError, match=r"needs PyTorch 2\.12"):
+            penalty_gradient(*sharded)
+        return
     assert_close(penalty_gradient(*sharded).full_tensor(), penalty_gradient(x1, x2))
 
 

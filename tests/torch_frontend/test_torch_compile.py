@@ -97,6 +97,7 @@ def test_a_list_of_symbolic_ends():
     assert counter.frame_count == 1
 
 
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)
 def test_a_row_count_that_depends_on_data():
     def routed(x, bias, keep):
         rows = x[keep]
@@ -152,10 +153,14 @@ def test_an_exported_program_has_its_derivatives(case):
 
 @pytest.mark.parametrize("strict", [False, True])
 def test_a_saved_program_with_dynamic_shapes(strict):
+    class AllFive(torch.nn.Module):  # PyTorch 2.9 writes broken guards for `*inputs`.
+        def forward(self, x, bias, ends, points):
+            return all_five(x, bias, ends, points)
+
     dynamic = Dim.DYNAMIC
     shapes = ({0: dynamic, 1: dynamic}, {0: dynamic, 1: dynamic}, {0: dynamic}, {0: dynamic})
     program = torch.export.export(
-        Calling(all_five), all_five_inputs(11, 8, 2, 5), dynamic_shapes=[shapes], strict=strict
+        AllFive(), all_five_inputs(11, 8, 2, 5), dynamic_shapes=shapes, strict=strict
     )
     file = io.BytesIO()
     torch.export.save(program, file)

@@ -263,11 +263,3 @@ def test_nan_reaches_a_distance_at_p_inf():
     assert torch.cdist(x1, x2, torch.inf) == 2
     with gt.patch():
         assert torch.cdist(x1, x2, torch.inf).isnan()
-
-
-@pytest.mark.skipif(not hasattr(torch.Tensor, "has_names"), reason="PyTorch has dropped them")
-@pytest.mark.filterwarnings("ignore:Named tensors")
-def test_named_tensors_keep_their_names():
-    x1, x2 = randn(3, 2).refine_names("P", "M"), randn(4, 2).refine_names("Q", "M")
-    with gt.patch():
-        assert torch.cdist(x1, x2, 3.0).names == ("P", "Q")

@@ -23,7 +23,7 @@ MIXED_TESTS := $(TORCH_TESTS) $(JAX_TESTS) \
   $(patsubst %,tests/core/test_%.py,array_kinds out refusals tracked_inputs)
 TESTS_oldest := $(NUMPY_TESTS) $(TORCH_TESTS)
 TESTS_oldest-jax := $(JAX_TESTS)
-TESTS_gpu-machine := $(MIXED_TESTS) tests/gpu/test_triton_routing.py
+TESTS_gpu-machine := $(MIXED_TESTS) tests/gpu/test_triton_routing.py tests/gpu/test_host_index.py
 TESTS_newest := $(NUMPY_TESTS) $(MIXED_TESTS)
 
 UV := $(SMALL)/bin/uv --quiet

@@ -23,6 +23,9 @@ from gradkit.torch._operation import Operation
 
 Labels: TypeAlias = Sequence[Hashable | None]
 
+# There the backward of `to_local` and of `redistribute` gives a gradient with no history.
+_CUTS_GRADIENT_GRAPHS = torch.__version__ < "2.12"
+
 
 def silu_mul(operation: Operation, gate: Tensor, up: Tensor) -> Tensor:
     whole = operation(outline(gate), outline(up))
@@ -156,7 +159,10 @@ class Split:
         # Even an idle redistribution would reduce a partial gradient on the way back.
         if list(operand.placements) != placements:
             operand = operand.redistribute(placements=placements)
-        return operand.to_local(grad_placements=self._placements(axes, Partial()))
+        local = operand.to_local(grad_placements=self._placements(axes, Partial()))
+        if _CUTS_GRADIENT_GRAPHS and not torch.compiler.is_compiling() and local.grad_fn:
+            local.register_hook(_refuse_create_graph)
+        return local
 
     def _placements(self, axes: Labels, without_label: Placement) -> list[Placement]:
         placements: list[Placement] = []
@@ -170,9 +176,17 @@ class Split:
         return placements
 
 
+def _refuse_create_graph(_: Tensor) -> None:
+    if torch.is_grad_enabled():
+        raise RuntimeError(
+            "create_graph=True through a gradkit function of DTensors needs PyTorch 2.12 or later; "
+            f"PyTorch {torch.__version__} would drop the second derivatives"
+        )
+
+
 def _on_one_mesh(operation: Operation, tensors: Sequence[Tensor]) -> list[DTensor]:
     operands: list[DTensor] = []
-    for name, tensor in zip(operation.tensor_names, tensors, strict=False):
+    for name, tensor in zip(operation.tensor_names[: len(tensors)], tensors, strict=True):
         if not isinstance(tensor, DTensor):
             raise TypeError(
                 f"{operation.name}: {name} is a plain tensor; expected a DTensor, as another "

@@ -38,7 +38,6 @@ _PLAIN_KEYS = (
 )
 _OTHER_KEY_BITS = ~functools.reduce(int.__or__, map(bit_of_key, _PLAIN_KEYS))
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
-_MAY_HAVE_NAMES = hasattr(Tensor, "has_names")  # PyTorch has since dropped named tensors.
 
 
 def are_plain(operands: Sequence[Tensor | None]) -> bool:
@@ -60,11 +59,9 @@ def is_dense(tensor: Tensor) -> bool:
     return tensor.layout is torch.strided and not (tensor.is_nested or tensor.is_quantized)
 
 
-def takes_our_operators(tensor: Any) -> bool:
+def takes_our_operators(tensor: Tensor) -> bool:
     """A subclass that implements PyTorch's operators itself may not implement gradkit's."""
     if not is_dense(tensor):
-        return False
-    if _MAY_HAVE_NAMES and not torch.compiler.is_dynamo_compiling() and tensor.has_names():
         return False
     return type(tensor).__torch_dispatch__ is _PLAIN_DISPATCH or isinstance(
         tensor, (FakeTensor, FunctionalTensor)
