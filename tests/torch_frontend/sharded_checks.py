@@ -169,6 +169,10 @@ def second_derivatives_of_searches(mesh):
             clouds = [
                 spread(x.detach(), mesh, each) for x, each in zip((x1, x2), layouts, strict=True)
             ]
+            if torch.__version__ < "2.12":
+                with pytest.raises(RuntimeError, match=r"needs PyTorch 2\.12"):
+                    penalty_gradients(function, *clouds)
+                continue
             found = [x.full_tensor() for x in penalty_gradients(function, *clouds)]
             assert_close(found, penalty_gradients(function, x1, x2))
 

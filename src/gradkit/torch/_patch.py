@@ -25,7 +25,7 @@ from gradkit._torch_private import (
     key_named,
 )
 from gradkit.torch._cdist import cdist
-from gradkit.torch._operation import untraced
+from gradkit.torch._operation import Compute, untraced
 from gradkit.torch._tensors import are_plain, check_call, is_sharded, takes_our_operators
 from gradkit.torch._unfold import plain_windows, unfold_grad
 
@@ -212,7 +212,7 @@ def _batched_unfold(original: Any, keys: Any, x: Tensor, dim: int, size: int, st
 # Each operator is replaced above the point where PyTorch picks an algorithm or a compiler takes it
 # apart, and again for vmap, which has a route of its own.
 # (operator, replacement, key to replace, a key at which PyTorch's kernel for it is found)
-_REPLACEMENTS = (
+_REPLACEMENTS: tuple[tuple[str, Compute, str, str], ...] = (
     ("cdist", _cdist, "CompositeImplicitAutograd", "CPU"),
     ("cdist", _cdist, "FuncTorchBatched", "FuncTorchBatched"),
     ("unfold_backward", _unfold_backward, "Autograd", "AutogradCPU"),

@@ -4,7 +4,8 @@ Pickled models name `_new_fused`, `_Layers` and `_gated` in this module.
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Hashable
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, fx, nn
@@ -39,13 +40,13 @@ def patch_model(model: nn.Module) -> list[str]:
 
 
 def _fuse(module: nn.Module, mlp: GatedMlp) -> None:
-    base: type = type(module)
-    module.__class__ = _fused_class(base, mlp)
+    base: Any = type(module)
+    module.__class__ = _fused_class(base, cast(Hashable, mlp))
 
 
 def _is_leaving_python() -> bool:
     """Whether the call is being recorded for a runtime that may not have gradkit."""
-    return is_exporting() or torch.jit.is_tracing()
+    return is_exporting() or torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
 
 
 def _is_covered(tensor: Tensor) -> bool:
@@ -105,7 +106,7 @@ class _Layers(NamedTuple):
     down: str
 
 
-def _new_fused(base: type[nn.Module], layers: _Layers) -> nn.Module:
+def _new_fused(base: type, layers: _Layers) -> nn.Module:
     return object.__new__(_loading_class(base))
 
 

@@ -12,7 +12,7 @@ of its own rows.
 """
 
 from collections.abc import Hashable, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -206,7 +206,8 @@ def _choose(operands: Sequence[DTensor], labels: Sequence[Labels], dim: int) -> 
     chosen, largest = None, -1
     for operand, axes in zip(operands, labels, strict=True):
         placement = operand.placements[dim]
-        label = axes[placement.dim] if type(placement) is Shard else None
+        # Not a strided shard. The compiler of PyTorch 2.12 cannot compare the classes themselves.
+        label = axes[cast(Shard, placement).dim] if type(placement).__name__ == "Shard" else None
         if label is not None and operand.numel() > largest:
             chosen, largest = label, operand.numel()
     return chosen
