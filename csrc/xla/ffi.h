@@ -1,7 +1,7 @@
 // The part of XLA's foreign function interface that the handler uses, so that building needs no
 // jaxlib. tests/jax_frontend/ffi_layout.cpp holds it against the installed jaxlib's header.
 //
-// XLA makes all of these structures but ErrorRequest, and may append fields to them.
+// XLA makes all of these structures but TypeInfo and the requests, and may append fields to them.
 #pragma once
 
 #include <cstddef>
@@ -16,6 +16,7 @@ inline constexpr int kNewestMinorVersion = 6;
 
 enum class ExtensionType : int { kMetadata = 1 };
 enum class ErrorCode : int { kInvalidArgument = 3, kResourceExhausted = 8, kInternal = 13 };
+enum class Stage : int { kInstantiate = 0 };
 enum class AttributeType : int { kArray = 1, kScalar = 3, kString = 4 };
 enum class ElementType : int {
   kFlag = 1,
@@ -66,11 +67,42 @@ struct ErrorRequest {
   ErrorCode code;
 };
 
+struct String {
+  const char* data;
+  size_t size;
+};
+
+struct TypeInfo {
+  Header header;
+  void (*destroy)(void* object);
+};
+
+struct TypeRequest {
+  Header header;
+  String name;
+  int64_t* type;
+  const TypeInfo* info;
+};
+
+// Sets or gets the object that XLA keeps for a call site.
+struct StateRequest {
+  Header header;
+  void* context;
+  Stage stage;
+  int64_t* type;
+  void* state;
+};
+
 struct Api {
   Header header;
   Version version;
   const void* internal;
   Error* (*create_error)(ErrorRequest* request);
+  void (*unused[4])();
+  Error* (*register_type)(TypeRequest* request);
+  void (*also_unused)();
+  Error* (*set_state)(StateRequest* request);
+  Error* (*get_state)(StateRequest* request);
 };
 
 // Dense, in row-major order.
@@ -87,11 +119,6 @@ struct Buffers {
   int64_t count;
   const int* kinds;
   const Buffer* const* items;
-};
-
-struct String {
-  const char* data;
-  size_t size;
 };
 
 struct Scalar {
@@ -117,7 +144,7 @@ struct CallFrame {
   Header header;
   const Api* api;
   void* context;
-  int stage;
+  Stage stage;
   Buffers inputs;
   Buffers outputs;
   NamedValues attributes;

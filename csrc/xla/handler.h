@@ -5,7 +5,8 @@
 
 namespace gradkit::xla {
 
-// Runs on any thread, and never touches Python. Returns null, or an error for XLA to own.
+// Serves both stages: instantiate and execute. Runs on any thread, and never touches Python.
+// Returns null, or an error for XLA to own.
 Error* handle(CallFrame* frame) noexcept;
 
 }  // namespace gradkit::xla

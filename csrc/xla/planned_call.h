@@ -8,7 +8,7 @@
 
 namespace gradkit::xla {
 
-// A custom call that has passed every check. It serves any frame of the same types and attributes.
+// A custom call that has passed every check. It holds no addresses.
 class PlannedCall {
  public:
   PlannedCall(const CallFrame& frame, const Operator& op, int threads);

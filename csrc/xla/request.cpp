@@ -1,7 +1,5 @@
 #include "xla/request.h"
 
-#include <string_view>
-
 #include "ops/registry.h"
 
 namespace gradkit::xla {
@@ -79,17 +77,21 @@ void check_ranks(const Buffers& buffers, int64_t batch_rank) {
 
 }  // namespace
 
-const Operator& find_operator(const NamedValues& values) {
+std::string_view operator_name(const NamedValues& values) {
   for (int64_t i = 0; i < values.count; ++i) {
     const Value value(values, i);
-    if (value.name != kOperatorName) continue;
-    const std::string_view name = value.string();
-    for (const Operator* op : all_operators()) {
-      if (name == op->name) return *op;
-    }
-    refuse(Reason::kValue, "the program calls the operator ", name, kNewerProgram);
+    if (value.name == kOperatorName && values.types[i] == AttributeType::kString)
+      return value.string();
   }
-  refuse(Reason::kValue, "the call has no attribute ", kOperatorName, "; expected a name there");
+  return "gradkit";
+}
+
+const Operator& find_operator(const NamedValues& values) {
+  const std::string_view name = operator_name(values);
+  for (const Operator* op : all_operators()) {
+    if (name == op->name) return *op;
+  }
+  refuse(Reason::kValue, "the program calls the operator ", name, kNewerProgram);
 }
 
 Request read_request(const CallFrame& frame, const Operator& op, Attributes& attributes) {

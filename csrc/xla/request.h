@@ -2,6 +2,8 @@
 // their names and meanings never change; docs/jax.md lists them.
 #pragma once
 
+#include <string_view>
+
 #include "core/operator.h"
 #include "xla/ffi.h"
 
@@ -17,6 +19,8 @@ struct Request {
   bool looped = false;
 };
 
+// As the call spells it, or "gradkit" if it names none.
+std::string_view operator_name(const NamedValues& values);
 const Operator& find_operator(const NamedValues& values);
 
 // Also sets the operator's own attributes. One that the program lacks stays false, zero or empty.

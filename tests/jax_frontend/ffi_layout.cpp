@@ -23,6 +23,7 @@ SAME_VALUE(ExtensionType::kMetadata, Extension_Metadata);
 SAME_VALUE(ErrorCode::kInvalidArgument, Error_Code_INVALID_ARGUMENT);
 SAME_VALUE(ErrorCode::kResourceExhausted, Error_Code_RESOURCE_EXHAUSTED);
 SAME_VALUE(ErrorCode::kInternal, Error_Code_INTERNAL);
+SAME_VALUE(Stage::kInstantiate, ExecutionStage_INSTANTIATE);
 SAME_VALUE(AttributeType::kArray, AttrType_ARRAY);
 SAME_VALUE(AttributeType::kScalar, AttrType_SCALAR);
 SAME_VALUE(AttributeType::kString, AttrType_STRING);
@@ -51,6 +52,28 @@ SAME_FIELD(ErrorRequest, message, Error_Create_Args, message);
 SAME_FIELD(ErrorRequest, code, Error_Create_Args, errc);
 static_assert(sizeof(ErrorRequest) >= XLA_FFI_Error_Create_Args_STRUCT_SIZE);
 
+SAME_HEADER(TypeInfo, TypeInfo);
+SAME_FIELD(TypeInfo, destroy, TypeInfo, deleter);
+static_assert(sizeof(TypeInfo) >= XLA_FFI_TypeInfo_STRUCT_SIZE);
+
+SAME_FIELD(TypeRequest, name, Type_Register_Args, name);
+SAME_FIELD(TypeRequest, type, Type_Register_Args, type_id);
+SAME_FIELD(TypeRequest, info, Type_Register_Args, type_info);
+static_assert(sizeof(TypeRequest) >= XLA_FFI_Type_Register_Args_STRUCT_SIZE);
+static_assert(sizeof(XLA_FFI_TypeId) == sizeof(int64_t));
+
+#define SAME_STATE_REQUEST(Theirs)                 \
+  SAME_FIELD(StateRequest, context, Theirs, ctx);  \
+  SAME_FIELD(StateRequest, stage, Theirs, stage);  \
+  SAME_FIELD(StateRequest, type, Theirs, type_id); \
+  SAME_FIELD(StateRequest, state, Theirs, state);  \
+  static_assert(sizeof(StateRequest) >= XLA_FFI_##Theirs##_STRUCT_SIZE)
+SAME_STATE_REQUEST(State_Set_Args);
+SAME_STATE_REQUEST(State_Get_Args);
+
+SAME_FIELD(Api, register_type, Api, XLA_FFI_Type_Register);
+SAME_FIELD(Api, set_state, Api, XLA_FFI_State_Set);
+SAME_FIELD(Api, get_state, Api, XLA_FFI_State_Get);
 SAME_FIELD(Api, version, Api, api_version);
 SAME_FIELD(Api, create_error, Api, XLA_FFI_Error_Create);
 
@@ -79,6 +102,8 @@ SAME_FIELD(NamedValues, values, Attrs, attrs);
 
 SAME_HEADER(CallFrame, CallFrame);
 SAME_FIELD(CallFrame, api, CallFrame, api);
+SAME_FIELD(CallFrame, context, CallFrame, ctx);
+SAME_FIELD(CallFrame, stage, CallFrame, stage);
 SAME_FIELD(CallFrame, inputs, CallFrame, args);
 SAME_FIELD(CallFrame, outputs, CallFrame, rets);
 SAME_FIELD(CallFrame, attributes, CallFrame, attrs);

@@ -4,6 +4,7 @@ import ctypes
 import os
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from jax_calls import CALLS, arguments, with_gradients
 import gradkit
 from gradkit import _native
 from gradkit.jax import _custom_call
-from support import assert_same_bits, normal
+from support import assert_same_bits, normal, using_threads
 
 HERE = Path(__file__).parent
 
@@ -128,20 +129,12 @@ def test_no_operator_takes_a_name_of_the_handlers_or_the_primitives():
     assert not names & {"batch", "present", "steps", "changes"}
 
 
-def test_a_kept_plan_serves_only_its_own_shapes_and_attributes():
-    """More call sites than a thread keeps plans for, each twice, so many must share a place."""
-    x = normal((3, 4))
-    sites = [(rows, p) for rows in (1, 2, 3) for p in np.linspace(1, 4, 30).tolist()]
-
-    @jax.jit
-    def distances(x):
-        result = lambda rows: jax.ShapeDtypeStruct((rows, 3), x.dtype)  # noqa: E731
-        named = {"gradkit.operator": "cdist"}
-        return [
-            jax.ffi.ffi_call("gradkit", result(rows))(x[:rows], x, p=np.float64(p), **named)
-            for rows, p in sites
-        ]
-
-    expected = [gradkit.cdist(x[:rows], x, p) for rows, p in sites]
-    for _ in range(2):
-        assert_same_bits(distances(x), expected)
+def test_a_compiled_call_serves_several_callers_and_thread_counts():
+    arrays = [normal((64, 2048), seed=seed) for seed in range(8)]
+    compiled = jax.jit(gradkit.jax.swiglu).lower(arrays[0]).compile()
+    expected = [gradkit.swiglu(x) for x in arrays]
+    with ThreadPoolExecutor(4) as callers:
+        for count in (1, 3, 1):
+            with using_threads(count):
+                found = list(callers.map(lambda x: np.asarray(compiled(x)), arrays))
+            assert_same_bits(found, expected)

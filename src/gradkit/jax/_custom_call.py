@@ -28,8 +28,9 @@ _STORED_AS: dict[str, Any] = {
 def register(target: str, handler: object) -> None:
     # `jax.ffi.register_ffi_target` waits for the CPU backend to start, and a refusal would then
     # stop that start, for code that never calls gradkit too.
+    stages = {"instantiate": handler, "execute": handler}
     try:
-        _jax.register_custom_call_target(target, handler, "cpu", 1)
+        _jax.register_custom_call_target(target, stages, "cpu", 1)
     except jax.errors.JaxRuntimeError as error:
         raise ImportError(
             f"gradkit.jax: jaxlib {version.__version__} refuses gradkit's XLA handler, which is "
