@@ -1,6 +1,6 @@
 """The custom call through which XLA runs a kernel, and the registration of its handler.
 
-Exported programs and compile caches store the call. csrc/xla/request.h reads it.
+Exported programs and compile caches store the call. csrc/xla/request.cpp reads it.
 """
 
 from collections.abc import Mapping, Sequence
