@@ -13,7 +13,8 @@ std::span<const Operator* const> all_operators() {
       &kChamfer,     &kGroupedBiasAdd, &kGroupedBiasAddGrad,
       &kKnn,         &kKnnBackward,    &kSiluMul,
       &kSiluMulGrad, &kSwiglu,         &kSwigluGrad,
-      &kUnfold,      &kUnfoldGrad,
+      &kUnfold,      &kUnfoldGrad,     &kIm2col,
+      &kCol2im,
   };
   return kOperators;
 }

@@ -5,6 +5,7 @@ These functions take NumPy, PyTorch, JAX and other DLPack arrays, and are not di
 """
 
 from gradkit._cdist import cdist, cdist_backward
+from gradkit._columns import col2im, im2col
 from gradkit._grouped_bias import grouped_bias_add, grouped_bias_add_grad
 from gradkit._nearest import chamfer, knn
 from gradkit._swiglu import silu_mul, silu_mul_grad, swiglu, swiglu_grad
@@ -17,9 +18,11 @@ __all__ = [
     "cdist",
     "cdist_backward",
     "chamfer",
+    "col2im",
     "get_num_threads",
     "grouped_bias_add",
     "grouped_bias_add_grad",
+    "im2col",
     "knn",
     "set_num_threads",
     "silu_mul",

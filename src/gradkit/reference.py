@@ -17,13 +17,16 @@ from gradkit import _arguments
 from gradkit._arguments import GroupIdxType
 from gradkit._native import operators
 from gradkit._neighbours import Neighbours
+from gradkit._sliding import Sizes, sliding, window_counts
 
 __all__ = [
     "cdist",
     "cdist_backward",
     "chamfer",
+    "col2im",
     "grouped_bias_add",
     "grouped_bias_add_grad",
+    "im2col",
     "knn",
     "silu_mul",
     "silu_mul_grad",
@@ -133,6 +136,42 @@ def unfold_grad(
         for k in range(size):
             positions[..., k::step][..., : windows.shape[-2]] += windows[..., k]
     return grad_in
+
+
+def im2col(
+    x: ArrayLike, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> _Array:
+    """Along each dimension, element k of window w is at `w * stride + k * dilation - padding`.
+
+    A row is a channel and an element, and a column is a window. Outside x there are zeros.
+    """
+    x, attributes = _widen(x), sliding("im2col", kernel_size, dilation, padding, stride)
+    (shape,) = _check_shapes("im2col", (x,), attributes)
+    split, parts = _window_parts(x.shape, *attributes)
+    columns = np.zeros(split, x.dtype)
+    for in_columns, in_image in parts:
+        columns[in_columns] = x[in_image]
+    return columns.reshape(shape)
+
+
+def col2im(
+    columns: ArrayLike,
+    output_size: Sizes,
+    kernel_size: Sizes,
+    dilation: Sizes = 1,
+    padding: Sizes = 0,
+    stride: Sizes = 1,
+) -> _Array:
+    """Each element adds to the position that `im2col` takes it from, if that is in the image."""
+    columns = _widen(columns)
+    attributes = sliding("col2im", output_size, kernel_size, dilation, padding, stride)
+    (shape,) = _check_shapes("col2im", (columns,), attributes)
+    split, parts = _window_parts(shape, *attributes[1:])
+    image, columns = np.zeros(shape, columns.dtype), columns.reshape(split)
+    with np.errstate(all="ignore"):
+        for in_columns, in_image in parts:
+            image[in_image] += columns[in_columns]
+    return image
 
 
 def cdist(x1: ArrayLike, x2: ArrayLike, p: float = 2.0, *, squared: bool = False) -> _Array:
@@ -344,6 +383,32 @@ def _sum_to_shape(array: _Array, shape: tuple[int, ...]) -> _Array:
 
 def _wide_type(array: _Array) -> type[np.floating[Any]]:
     return np.longdouble if array.dtype == np.longdouble else np.float64
+
+
+def _window_parts(
+    image: tuple[int, ...], kernel_size: tuple[int, ...], *rest: tuple[int, ...]
+) -> tuple[tuple[int, ...], list[tuple[Any, Any]]]:
+    """The columns' shape as (..., C, *elements, *windows), and indices into that and the image.
+
+    There is a pair for each element of a window, which picks the windows that have it in the image.
+    """
+    rank, counts = len(kernel_size), window_counts(image, kernel_size, *rest)
+    split = (*image[:-rank], *kernel_size, *counts)
+    if 0 in image:
+        return split, []
+    axes: list[list[tuple[int, slice, slice]]] = []
+    for length, size, count, dilation, padding, stride in zip(
+        image[-rank:], kernel_size, counts, *rest, strict=True
+    ):
+        axes.append([])
+        for k in range(size):
+            start = k * dilation - padding
+            first, end = max(0, -(start // stride)), min(count, -((start - length) // stride))
+            if first < end:
+                positions = slice(start + first * stride, start + (end - 1) * stride + 1, stride)
+                axes[-1].append((k, slice(first, end), positions))
+    parts = [zip(*choice, strict=True) for choice in itertools.product(*axes)]
+    return split, [((..., *ks, *windows), (..., *places)) for ks, windows, places in parts]
 
 
 def _widen(values: ArrayLike) -> _Array:

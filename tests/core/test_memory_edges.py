@@ -10,7 +10,14 @@ import pytest
 import gradkit
 from gradkit import _native
 from support import DTYPES, WRITERS, assert_same_bits, assert_within_bound, using_isa
-from support.cases import cdist_cases, grouped_cases, silu_mul_cases, swiglu_cases, unfold_cases
+from support.cases import (
+    cdist_cases,
+    columns_cases,
+    grouped_cases,
+    silu_mul_cases,
+    swiglu_cases,
+    unfold_cases,
+)
 
 SENTINEL = 0xA5
 LINE = 64
@@ -26,6 +33,7 @@ SWEEPS = {
     "unfold_length": lambda n: unfold_cases((2, n + 4), 1, 2 + n % 4, 1 + n % 3)[1:],
     "unfold_size": lambda n: unfold_cases((2 * n,), 0, n, 1 + n // 3)[1:],
     "unfold_inner": lambda n: unfold_cases((7, n), 0, 3, 2)[1:],
+    "columns": lambda n: columns_cases((2, 3, n + 3), (2, 1 + n % 4), 1, n % 2, (1, 1 + n % 3)),
     "cdist_width": lambda n: cdist_cases((2, n), (3, n), (2, 1, 1.5, 3, math.inf)[n % 5]),
     "cdist_x1": lambda n: cdist_cases((n, 1 + n % 4), (2, 1 + n % 4), (2, 1, 0.5)[n % 3]),
     "cdist_x2": lambda n: cdist_cases((2, 1 + n % 4), (n, 1 + n % 4), (2, 1, 0.5)[n % 3]),
@@ -75,6 +83,7 @@ def test_every_tail_against_a_fence(sweep, dtype, fences):
                 fence.hold(a, **place) if isinstance(a, np.ndarray) else a
                 for a, fence in zip(args, fences, strict=False)
             ]
+            fenced += args[len(fenced) :]
             for isa in _native.available_isas():
                 out = {}
                 if case.name in WRITERS:

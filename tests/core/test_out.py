@@ -42,10 +42,10 @@ def test_every_element_is_written_in_any_layout(name, dtype):
 def test_the_gaps_of_a_strided_out_are_left_alone(name):
     case = typical_case(name)
     expected = case.run(case.args())
-    for inner in (np.s_[1:-1, 1:-1], np.s_[::2, ::2]):
-        rows, columns = expected.shape
-        shape = (rows + 2, columns + 2) if inner[0].step is None else (2 * rows, 2 * columns)
-        whole = np.full(shape, 7, np.float32)
+    for inner in (np.s_[..., 1:-1, 1:-1], np.s_[..., ::2, ::2]):
+        *batch, rows, columns = expected.shape
+        shape = (rows + 2, columns + 2) if inner[1].step is None else (2 * rows, 2 * columns)
+        whole = np.full((*batch, *shape), 7, np.float32)
         case.run(case.args(), out=whole[inner])
         whole[inner] = 7
         assert (whole == 7).all()
@@ -80,7 +80,11 @@ def test_an_unfit_out_is_refused_and_untouched(name):
         (fit.view(np.int32), TypeError, "has dtype int32"),
         (memory.view(np.float64).reshape(shape), TypeError, "has dtype float64"),
         (to_torch(fit)[:1].expand(shape), ValueError, "overlaps itself"),
-        (np.lib.stride_tricks.as_strided(fit, shape, (4, 4)), ValueError, "overlaps itself"),
+        (
+            np.lib.stride_tricks.as_strided(fit, shape, [4] * fit.ndim),
+            ValueError,
+            "overlaps itself",
+        ),
     ]:
         with pytest.raises(error, match=f"^{name}: out {words}"):
             case.run(args, out=out)

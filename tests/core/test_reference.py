@@ -10,6 +10,7 @@ import torch
 
 import gradkit
 from gradkit import reference
+from gradkit._sliding import image_shape, sliding
 from support import OPERATORS, cases, normal, to_torch
 
 
@@ -40,11 +41,23 @@ def torch_cdist(x1, x2, p):
     return torch.cdist(x1, x2, p, "donot_use_mm_for_euclid_dist")
 
 
+def torch_im2col(x, *window):
+    """PyTorch's own has two dimensions only, so this takes windows along one at a time."""
+    kernel_size, dilation, padding, stride = sliding("im2col", *window)
+    rank, first = x.ndim, x.ndim - len(kernel_size)
+    x = torch.nn.functional.pad(x, [width for width in padding[::-1] for _ in range(2)])
+    for dim, size, gap, step in zip(range(first, rank), kernel_size, dilation, stride, strict=True):
+        x = x.unfold(dim, gap * (size - 1) + 1, step)[..., ::gap]
+    x = x.permute(*range(first), *range(rank, x.ndim), *range(first, rank))
+    return x.flatten(rank).flatten(first - 1, rank - 1)
+
+
 FORWARDS = {
     "grouped_bias_add": torch_grouped_bias_add,
     "swiglu": torch_swiglu,
     "silu_mul": torch_silu_mul,
     "unfold": torch.Tensor.unfold,
+    "im2col": torch_im2col,
     "cdist": torch_cdist,
 }
 
@@ -65,6 +78,9 @@ def by_autograd(name, args, kwargs):
         return autograd(torch_silu_mul, grad, *rest)
     if name == "unfold_grad":
         return autograd(lambda x: x.unfold(*rest[1:]), grad, grad.new_zeros(rest[0]))
+    if name == "col2im":
+        image = grad.new_zeros(image_shape(grad.shape, *sliding(name, *rest)[:2]))
+        return autograd(lambda x: torch_im2col(x, *rest[1:]), grad, image)
     x1, x2, _, p = rest
     return autograd(lambda x: torch_cdist(x, x2, p), grad, x1)
 

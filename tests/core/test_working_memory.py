@@ -29,6 +29,8 @@ def check_calls_against_peak():
         "swiglu_grad": lambda: gradkit.swiglu_grad(half, x, out=out),
         "silu_mul": lambda: gradkit.silu_mul(x, x, out=out.T[::-1]),
         "unfold_grad": lambda: gradkit.unfold_grad(x, [2 * side - 1], 0, side, 1),
+        "im2col": lambda: gradkit.im2col(x[None], 2, stride=2, out=out.reshape(4, -1)),
+        "col2im": lambda: gradkit.col2im(x, (side, side), (1, side), out=out[None]),
         "cdist of long points": lambda: gradkit.cdist(x[:2], x),
         "cdist_backward of long points": lambda: gradkit.cdist_backward(x[:2], x[:2], x, x[:2]),
         "cdist_backward of many pairs": lambda: gradkit.cdist_backward(x, x[:, :2], x[:, :2], x),

@@ -12,10 +12,12 @@ from triton_calls import (
     cdist,
     cdist_backward,
     cdist_backward_both,
+    col2im,
     dense,
     dense_grad,
     grouped,
     grouped_grad,
+    im2col,
     meta,
     swiglu,
     swiglu_grad,
@@ -53,6 +55,8 @@ EVERY_KERNEL = [
     (swiglu_grad, "bfloat16"),
     *GROUPED,
     (unfold_grad, "float32"),
+    (im2col, "float32"),
+    (col2im, "bfloat16"),
     (cdist, "float32", 2.0),
     SHARED_SUM,
 ]
@@ -98,6 +102,10 @@ WHOLE_MATRIX = [
             (unfold_grad, (4096, 900), 1, 450, 3),
             (unfold_grad, (20_000,), 0, 10_000, 1),
             (unfold_grad, (3, 2**32 + 1), 1, 399, 161),
+            (im2col, (2, 3, 64, 64, 64), (3, 5, 7), 2, 1, 2),
+            (col2im, (2, 3, 64, 64, 64), (3, 5, 7), 2, 1, 3),
+            (im2col, (1, 1), (1,), 1, 0),
+            (col2im, (1, 2**33), (4,), 3, 0, 2**31),
         ]
     ),
     *(

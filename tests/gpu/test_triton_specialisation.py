@@ -48,6 +48,11 @@ def unfold(lines, length, window, step, *after):
     return one_step
 
 
+def images(size):
+    shape = size(32), 64, 2 + size(224), 2 + size(224)
+    return calls.im2col("float32", shape), calls.col2im("float32", shape)
+
+
 # Each makes a training step's calls from a function that draws a size up to its argument.
 WORKLOADS = {
     "cdist, Chamfer": cdist("float32", 2.0, 3, most_batches=32),
@@ -62,6 +67,7 @@ WORKLOADS = {
     "unfold, audio": unfold(32, 160_000, 400, 160),
     "unfold, sliding": unfold(4096, 2048, 5, 1),
     "unfold, channels last": unfold(32, 2048, 16, 8, 64),
+    "im2col and col2im": images,
 }
 
 

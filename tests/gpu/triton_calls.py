@@ -2,6 +2,8 @@
 
 import torch
 
+from gradkit._sliding import columns_shape, sliding
+
 
 def meta(dtype, *shape):
     return torch.empty(shape, dtype=getattr(torch, dtype), device="meta")
@@ -45,6 +47,16 @@ def unfold_grad(dtype, shape=(32, 160_000), dim=1, size=400, step=160):
     x = meta(dtype, *shape)
     grad_out = meta(dtype, *x.unfold(dim, size, step).shape)
     return "unfold_grad", (grad_out,), (x,), (shape, dim, size, step)
+
+
+def im2col(dtype, shape=(8, 64, 56, 56), kernel_size=3, dilation=1, padding=1, stride=1):
+    window = sliding("im2col", kernel_size, dilation, padding, stride)
+    return "im2col", (meta(dtype, *shape),), (meta(dtype, *columns_shape(shape, *window)),), window
+
+
+def col2im(*args):
+    _, (x,), columns, window = im2col(*args)
+    return "col2im", columns, (x,), (x.shape[-len(window[0]) :], *window)
 
 
 def order(p):

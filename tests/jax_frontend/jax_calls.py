@@ -16,6 +16,8 @@ CALLS = {
     "knn": (lambda x1, x2: gradkit.jax.knn(x1, x2, 2, 3).distances, [(4, 5), (2, 6, 5)]),
     "chamfer": (partial(gradkit.jax.chamfer, lengths2=[6, 3]), [(2, 4, 5), (6, 5)]),
     "unfold": (partial(gradkit.jax.unfold, dim=0, size=3, step=2), [(8, 2)]),
+    "im2col": (partial(gradkit.jax.im2col, kernel_size=(2, 3), padding=1, stride=2), [(2, 3, 4)]),
+    "col2im": (partial(gradkit.jax.col2im, output_size=[5], kernel_size=2), [(2, 4, 4)]),
     "swiglu-first": (partial(gradkit.jax.swiglu, dim=0), [(4, 6)]),
     "swiglu-last": (gradkit.jax.swiglu, [(4, 6)]),
     "silu_mul": (gradkit.jax.silu_mul, [(), ()]),

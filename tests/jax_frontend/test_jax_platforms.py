@@ -13,6 +13,7 @@ from jax_calls import CALLS, arguments, with_gradients
 import gradkit
 import gradkit.jax as gk
 from support import OPERATORS, assert_same_bits, assert_within_bound, cases, normal, typical_case
+from support.cases import ADJOINTS, adjoint_args
 
 FORWARDS = [name for name in gk.__all__ if name in OPERATORS]
 
@@ -30,7 +31,7 @@ def run_as(platform, function, *arrays):
 
 def check_case(platform, case, dtype):
     args = case.args(dtype)
-    count = 1 if case.name in ("swiglu", "unfold") else 2
+    count = 1 if case.name in ("swiglu", "unfold", "im2col", "col2im") else 2
     grad = normal(case.run(args).shape, dtype, 2)
 
     def step(grad, *arrays):
@@ -55,6 +56,8 @@ def check_case(platform, case, dtype):
         assert_within_bound("grouped_bias_add_grad", gradients[1], grad, *args[2:], **case.kwargs)
     elif case.name == "unfold":
         assert_within_bound("unfold_grad", gradients, grad, args[0].shape, *args[1:])
+    elif case.name in ADJOINTS:
+        assert_within_bound(ADJOINTS[case.name], gradients, *adjoint_args(case.name, grad, *args))
     else:
         assert_within_bound(f"{case.name}_grad", gradients, grad, *args)
 

@@ -23,6 +23,8 @@ FREE = [
     (gk.cdist, [((4, 3), P()), ((2, 6, 3), P("b"))], P("b")),
     (lambda *x: gk.knn(*x, 2).distances, [((2, 8, 3), P("a", "b")), ((6, 3), P())], P("a", "b")),
     (partial(gk.chamfer, lengths2=[6, 1]), [((2, 4, 3), P("a")), ((6, 3), P())], P("a")),
+    (partial(gk.im2col, kernel_size=2), [((4, 2, 3, 4), P("a"))], P("a")),
+    (partial(gk.col2im, output_size=[5], kernel_size=2), [((4, 6, 4), P("b"))], P("b")),
     (partial(gk.swiglu, dim=1), [((2, 6, 4), P("b", None, "a"))], P("b", None, "a")),
     (gk.silu_mul, [((4, 6), P("a", "b")), ((4, 6), P("a", "b"))], P("a", "b")),
     (partial(gk.unfold, dim=0, size=3, step=2), [((8, 4), P(None, "a"))], P(None, "a")),
@@ -34,6 +36,7 @@ FREE = [
 NOT_FREE = [
     (gk.cdist, [((4, 6), P("a", "b")), ((6, 6), P("a"))]),
     (lambda *x: gk.knn(*x, exclude_self=True).distances, [((4, 3), P("a")), ((4, 3), P("b"))]),
+    (partial(gk.im2col, kernel_size=2), [((4, 6, 3), P("a", "b"))]),
     (gk.swiglu, [((4, 8), P("a", "b"))]),
     (GROUPED, [((4, 6), P("a")), ((2, 6), P("b"))]),
 ]

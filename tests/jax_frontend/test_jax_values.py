@@ -19,6 +19,7 @@ from support import (
     normal,
     typical_case,
 )
+from support.cases import ADJOINTS, adjoint_args
 
 FORWARDS = [name for name in gradkit.jax.__all__ if name in OPERATORS]
 
@@ -26,7 +27,7 @@ FORWARDS = [name for name in gradkit.jax.__all__ if name in OPERATORS]
 def split(case, dtype):
     """The call as a function of its floating arrays, and those arrays."""
     args = case.args(dtype)
-    count = 1 if case.name in ("swiglu", "unfold") else 2
+    count = 1 if case.name in ("swiglu", "unfold", "im2col", "col2im") else 2
     function = getattr(gradkit.jax, case.name)
     return lambda *arrays: function(*arrays, *args[count:], **case.kwargs), args[:count]
 
@@ -45,9 +46,11 @@ def check_gradients(case, dtype, grad, gradients):
         backward, gradients = (grad, *args[2:]), gradients[1]
     elif case.name == "unfold":
         backward = (grad, args[0].shape, *args[1:])
+    elif case.name in ADJOINTS:
+        backward = adjoint_args(case.name, grad, *args)
     else:
         backward = (grad, *args)
-    name = "cdist_backward" if case.name == "cdist" else f"{case.name}_grad"
+    name = {"cdist": "cdist_backward", **ADJOINTS}.get(case.name, f"{case.name}_grad")
     assert_within_bound(name, gradients, *backward, **case.kwargs)
     assert_same_bits(gradients, getattr(gradkit, name)(*backward, **case.kwargs))
 

@@ -127,6 +127,47 @@ Case unfold_grad_case(const Operator&, const Recipe& recipe) {
   return test;
 }
 
+Case columns_case(const Operator& op, const Recipe& recipe) {
+  Random& random = recipe.random;
+  const int rank = recipe.rank_up_to(3);
+  // A few kernels are large and slide by one, so that outputs have many terms.
+  const bool dense = random.one_in(6);
+  const int64_t most_taps = dense ? Dims{90, 12, 6}[rank - 1] : Dims{20, 7, 3}[rank - 1];
+  Dims kernel, dilation, padding, stride;
+  for (int axis = 0; axis < rank; ++axis)
+    kernel.push_back(random.between(dense ? most_taps * 3 / 4 : 1, most_taps));
+  const int64_t taps = element_count(kernel);
+  // The batch, the channels, and the windows along each axis.
+  Dims counts = recipe.sizes(2 + rank, 4 * recipe.elements / taps), image;
+  int64_t windows = 1;
+  for (int axis = 0; axis < rank; ++axis) {
+    dilation.push_back(dense ? 1 : random.pick<int64_t>({1, 1, 1, 2, 3}));
+    stride.push_back(dense ? 1 : random.pick<int64_t>({1, 1, 2, 3, 4, kernel[axis]}));
+    const int64_t count = greater<int64_t>(counts[2 + axis], dense ? kernel[axis] : 1);
+    const int64_t reach = dilation[axis] * (kernel[axis] - 1) + 1;
+    const int64_t padded = (count - 1) * stride[axis] + reach + random.between(0, stride[axis] - 1);
+    padding.push_back(random.one_in(3) ? 0 : random.between(0, lesser(reach + 1, padded / 2)));
+    image.push_back(padded - 2 * padding[axis]);
+    windows *= count;
+  }
+  if (dense) counts[0] = 1, counts[1] = lesser<int64_t>(counts[1], 2);
+  Dims shape(counts.begin() + random.one_in(4), counts.begin() + 2);
+  Case test;
+  test.attributes.set(kKernelSize, kernel);
+  test.attributes.set(kDilation, dilation);
+  test.attributes.set(kPadding, padding);
+  test.attributes.set(kStride, stride);
+  if (&op == &kIm2col) {
+    shape.append(image.begin(), image.end());
+  } else {
+    test.attributes.set(kOutputSize, image);
+    shape[shape.size() - 1] *= taps;
+    shape.push_back(windows);
+  }
+  test.inputs.push_back(recipe.values(shape));
+  return test;
+}
+
 // Turns a case of cdist into one of its backward.
 Case with_backward_inputs(Case test, const Recipe& recipe) {
   Random& random = recipe.random;
@@ -293,6 +334,8 @@ constexpr Maker kMakers[] = {
     {&kSwiglu, swiglu_case},
     {&kSwigluGrad, swiglu_case},
     {&kUnfoldGrad, unfold_grad_case},
+    {&kIm2col, columns_case},
+    {&kCol2im, columns_case},
 };
 
 const Maker& maker_of(const Operator& op) {

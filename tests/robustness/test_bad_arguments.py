@@ -97,7 +97,7 @@ def throw_damaged_calls(name, count):
             check_refusal(name, arguments, out, error)
             verdicts["refused"] += 1
         else:
-            if math.prod(arguments.get("input_sizes", ())) < 10**6:
+            if np.size(result) < 10**6:
                 assert_within_bound(name, result, **arguments)
             verdicts["accepted"] += 1
     assert min(verdicts["accepted"], verdicts["refused"]) > count / 20, verdicts

@@ -29,6 +29,7 @@ def endless_calls():
         "gradient of a broadcast point": backward((LONG,), 1, 2, 20, 1),
         "one long group": lambda: gradkit.grouped_bias_add_grad(ones(LONG, 3), [LONG]),
         "long windows": lambda: gradkit.unfold_grad(ones(2**20, 2**20), [2**21 - 1], 0, 2**20, 1),
+        "large windows": lambda: gradkit.col2im(ones(2**20, 2**20), 2**11 - 1, 2**10),
     }
 
 

@@ -15,6 +15,7 @@ import numpy as np
 
 import gradkit
 from gradkit import reference
+from gradkit._sliding import columns_shape, sliding
 from support.arrays import normal
 
 OPERATORS = (
@@ -26,12 +27,17 @@ OPERATORS = (
     "silu_mul_grad",
     "unfold",
     "unfold_grad",
+    "im2col",
+    "col2im",
     "cdist",
     "cdist_backward",
 )
 
 # The operators that take `out=`.
 WRITERS = tuple(name for name in OPERATORS if name not in ("silu_mul_grad", "unfold"))
+
+# Each is the other's gradient.
+ADJOINTS = {"im2col": "col2im", "col2im": "im2col"}
 
 # One p for each of cdist's formulas, and some for the general one.
 ORDERS = (0.0, 0.5, 1.0, 1.5, 2.0, 3.0, 7.3, math.inf)
@@ -125,6 +131,24 @@ def unfold_cases(shape, dim, size, step):
     ]
 
 
+def columns_cases(shape, kernel_size, dilation=1, padding=0, stride=1):
+    window = (kernel_size, dilation, padding, stride)
+    attributes = sliding("im2col", *window)
+    columns, size = columns_shape(shape, *attributes), shape[-len(attributes[0]) :]
+    label = f"{shape}-k{kernel_size}-d{dilation}-p{padding}-s{stride}"
+    return [
+        Case("im2col", label, lambda dtype: (normal(shape, dtype), *window)),
+        Case("col2im", label, lambda dtype: (normal(columns, dtype, 2), size, *window)),
+    ]
+
+
+def adjoint_args(name, grad, first, *rest):
+    """The arguments with which `ADJOINTS[name]` gives the gradient of `name(first, *rest)`."""
+    if name == "im2col":
+        return grad, first.shape[-len(sliding(name, *rest)[0]) :], *rest
+    return grad, *sliding(name, *rest)[1:]
+
+
 def cdist_cases(shape1, shape2, p, **kwargs):
     label = f"{shape1}-{shape2}-p{p}" + "".join(f"-{name}" for name in kwargs)
 
@@ -193,6 +217,16 @@ _ALL = (
     *unfold_cases((2, 0), 1, 0, 1),
     *unfold_cases((), 0, 1, 1),
     *unfold_cases((), -1, 0, 1),
+    *columns_cases((2, 3, 7, 19), (3, 2), 1, (1, 2), (2, 1)),
+    *columns_cases((5, 6, 37), 3, 2, 1, 2),
+    *columns_cases((2, 2, 41), (5,), 2, 3, 3),
+    *columns_cases((2, 4, 5, 6), (2, 3, 2), (2, 1, 1), (1, 0, 1), (1, 2, 3)),
+    *columns_cases((1, 2, 8, 38), 4, 1, 0, 4),
+    *columns_cases((1, 141), (67,)),
+    *columns_cases((3, 1, 5, 1), (2, 1), stride=(1, 100)),
+    *columns_cases((2, 3, 4), (3, 4)),
+    *columns_cases((0, 2, 3, 3), 2),
+    *columns_cases((2, 0, 3), 2, padding=1),
     *cdist_cases((5, 19), (7, 19), 2.0),
     *(case for p in ORDERS for case in cdist_cases((2, 6, 11), (2, 35, 11), p)),
     *(case for p in (1.0, 2.0, 3.0) for case in cdist_cases((19, 3), (70, 3), p)),
@@ -229,6 +263,9 @@ _LARGE = (
     *unfold_cases((1100,), 0, 300, 1),
     *unfold_cases((3, 400, 130), 1, 16, 8),
     *unfold_cases((9000, 12), 1, 4, 2),
+    *columns_cases((2, 5, 37, 41), 3, padding=1),
+    *columns_cases((1, 20, 21, 45), (3, 2, 5), (1, 2, 1), 1, (1, 2, 3)),
+    *columns_cases((1, 2100), (70,), padding=9),
     *(case for p in (1.0, 1.7, 2.0) for case in cdist_cases((70, 67), (150, 67), p)),
     *(case for p in (2.0, math.inf) for case in cdist_cases((2, 150, 3), (2, 400, 3), p)),
     *cdist_cases((1, 20), (20_000, 20), 3.0),

@@ -57,6 +57,8 @@ def reduced_axes_give_partial_sums_without_communication(mesh):
     calls = [
         (gt.cdist, [(5, 3), (4, 3)], [rows, whole], [rows, rows, partial]),
         (gt.cdist, [(5, 3), (4, 3)], [whole, rows], [columns, partial, rows]),
+        (lambda x: gt.im2col(x, 2), [(3, 2, 4, 4)], [rows], [rows, rows]),
+        (lambda x: gt.col2im(x, [5], 2), [(3, 6, 4)], [rows], [rows, rows]),
         (gt.cdist, [(3, 5, 3), (4, 3)], [rows, whole], [rows, rows, partial]),
         (
             lambda a, b: gt.cdist(a, b, 1),

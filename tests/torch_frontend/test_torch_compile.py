@@ -193,6 +193,8 @@ def operator_calls():
         "swiglu_grad": (leaf(3, 2), leaf(3, 4), -1),
         "unfold": (leaf(2, 7), 1, 3, 2),
         "unfold_grad": (leaf(2, 3, 3), [2, 7], 1, 3, 2),
+        "im2col": (leaf(2, 3, 4, 5), [2, 3], [2, 1], [1, 0], [1, 2]),
+        "col2im": (leaf(4, 3), [7], [2], [2], [0], [2]),
     }
 
 

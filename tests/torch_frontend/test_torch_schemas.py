@@ -8,11 +8,14 @@ from gradkit import _native
 
 GRADIENT = "(Tensor grad, Tensor x1, Tensor x2, Tensor? cdist, float p, bool squared=False)"
 CLOUDS = "Tensor x1, Tensor x2, Tensor? lengths1, Tensor? lengths2"
+WINDOW = "SymInt[] kernel_size, SymInt[] dilation, SymInt[] padding, SymInt[] stride"
 SCHEMAS = {
     "cdist": "(Tensor x1, Tensor x2, float p, bool wide, bool squared=False) -> Tensor",
     "cdist_backward": f"{GRADIENT} -> Tensor",
     "cdist_backward_both": f"{GRADIENT} -> (Tensor, Tensor)",
     "chamfer": f"({CLOUDS}, float p, bool squared) -> (Tensor, Tensor, Tensor)",
+    "col2im": f"(Tensor columns, SymInt[] output_size, {WINDOW}) -> Tensor",
+    "im2col": f"(Tensor x, {WINDOW}) -> Tensor",
     "knn": f"({CLOUDS}, int k, float p, bool squared, bool exclude_self, bool unrounded)"
     " -> (Tensor, Tensor)",
     "knn_backward": "(Tensor points, Tensor others, Tensor grad, Tensor distances, Tensor indices, "

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import numpy as np
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import gradkit.torch as gt
+from gradkit import reference
 
 
 def randn(*shape, dtype=torch.float64, seed=0, grad=False):
@@ -65,6 +67,24 @@ def plain_unfold(x, dim, size, step):
     return torch.stack([x.narrow(dim, start, size).movedim(dim, -1) for start in starts], dim)
 
 
+def selection(size, *window):
+    """For each element of a window and each window, a row that is 1 at its position."""
+    one_hot = np.eye(math.prod(size)).reshape(-1, 1, *size)
+    return torch.from_numpy(reference.im2col(one_hot, *window)).permute(1, 2, 0)
+
+
+def plain_im2col(x, kernel_size, dilation=1, padding=0, stride=1):
+    rank = len(kernel_size)
+    picks = selection(x.shape[-rank:], kernel_size, dilation, padding, stride).to(x.dtype)
+    return (x.flatten(-rank)[..., None, None, :] * picks).sum(-1).flatten(-3, -2)
+
+
+def plain_col2im(columns, output_size, kernel_size, dilation=1, padding=0, stride=1):
+    picks = selection(output_size, kernel_size, dilation, padding, stride).to(columns.dtype)
+    terms = columns.unflatten(-2, (-1, len(picks))).unsqueeze(-1) * picks
+    return terms.sum((-3, -2)).unflatten(-1, output_size)
+
+
 def plain_grouped(x, bias, group_idx=None, group_idx_type="ends", padded=False):
     if group_idx is None:
         return x + bias.unsqueeze(1)
@@ -96,6 +116,8 @@ class Case(NamedTuple):
 _FUNCTIONS = {
     "cdist": (gt.cdist, plain_cdist, "cdist_backward_both"),
     "chamfer": (gt.chamfer, plain_chamfer, "knn_backward"),
+    "col2im": (gt.col2im, plain_col2im, "im2col"),
+    "im2col": (gt.im2col, plain_im2col, "col2im"),
     "knn": (filled_slots, plain_knn, "knn_backward"),
     "grouped": (gt.grouped_bias_add, plain_grouped, "grouped_bias_add_grad"),
     "silu_mul": (gt.silu_mul, plain_silu_mul, "silu_mul_grad"),
@@ -117,6 +139,8 @@ ONE_OF_EACH = [
     _case("unfold", (2, 7), dim=1, size=3, step=2),
     _case("knn", (3, 2), (5, 2), k=2, p=1.7),
     _case("chamfer", (3, 2), (5, 2)),
+    _case("im2col", (2, 2, 2, 3), kernel_size=(2, 2), padding=(0, 1), stride=(1, 2)),
+    _case("col2im", (2, 4, 3), output_size=(5,), kernel_size=(2,), dilation=2),
 ]
 CASES = [
     *ONE_OF_EACH,
@@ -130,6 +154,8 @@ CASES = [
     _case("grouped-padded", (5, 2), (2, 2), group_idx=[1, 2], group_idx_type="counts", padded=True),
     _case("swiglu-first", (4, 2), dim=0),
     _case("unfold-gaps", (8, 2), dim=-2, size=2, step=3),
+    _case("im2col-volume", (1, 2, 3, 2), kernel_size=(2, 2, 1)),
+    _case("col2im-unbatched", (4, 2), output_size=(2, 3), kernel_size=(2, 2)),
 ]
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

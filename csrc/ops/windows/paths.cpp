@@ -1,6 +1,7 @@
 #include "ops/windows/paths.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/pieces.h"
 #include "core/summation.h"
@@ -65,6 +66,20 @@ bool has_long_stretches(const Work& work) {
   return bytes >= kLeastStreamedRowBytes;
 }
 
+// A block whose windows are neither adjacent nor every second item is turned around, if its rows
+// can be adjacent instead. Failing that, more rows share the cost of a call.
+Across rows_for(const Geometry& geometry) {
+  const int64_t item = item_size(geometry.dtype);
+  const Slide &last = geometry.axes[kLastAxis], &before = geometry.axes[kLastAxis - 1];
+  if (last.window_bytes() != item && last.window_bytes() != 2 * item) {
+    if (geometry.image.channel == item && geometry.channels >= kLeastTurnedChannels)
+      return Across::kChannels;
+    if (last.tap_bytes() == item && last.taps > 1) return Across::kTaps;
+    if (before.window_bytes() == item && before.windows > 1) return Across::kWindows;
+  }
+  return last.taps > before.windows ? Across::kTaps : Across::kWindows;
+}
+
 }  // namespace
 
 void choose_path(Work& work, const Call& call) {
@@ -91,6 +106,28 @@ void choose_traffic(Work& work, const Call& call) {
   }
 }
 
+void choose_paths(Im2colWork& work, const Call& call) {
+  const int64_t item = item_size(work.dtype);
+  const double caches = static_cast<double>(element_count(call.outputs[0].shape)) *
+                        static_cast<double>(item) / static_cast<double>(call.cache_bytes);
+  const bool has_rows = work.columns.column == item && work.columns.row % item == 0;
+  work.across = rows_for(work);
+  work.streaming = has_rows && caches > kStreamingCaches;
+  work.buffered = work.streaming || !has_rows;
+}
+
+void choose_paths(Col2imWork& work, const Call&) {
+  int64_t terms = 1;
+  for (const Slide& axis : work.axes) {
+    // The taps that reach one position are evenly spaced, and so are their windows.
+    const int64_t common = std::gcd(axis.stride, axis.dilation);
+    terms *= std::min(ceil_div(axis.taps, axis.stride / common),
+                      ceil_div(axis.windows, axis.dilation / common));
+  }
+  work.compensated = terms > kMostPlainTerms;
+  work.packed = work.columns.column != item_size(work.dtype);
+}
+
 std::string paths_of(const Work& work) {
   const bool direct = work.path == Path::kDirectWindows;
   return names_of_taken({{"any_strides", work.path == Path::kAnyStrides},
@@ -103,6 +140,21 @@ std::string paths_of(const Work& work) {
                          {"fetched_by_tile", work.fetch == Fetch::kByTile && work.tiles > 1},
                          {"fetched_by_run", work.fetch == Fetch::kByRun},
                          {"streamed", work.streaming && (direct || has_long_stretches(work))}});
+}
+
+std::string paths_of(const Im2colWork& work) {
+  return names_of_taken({{"across_windows", work.across == Across::kWindows},
+                         {"across_channels", work.across == Across::kChannels},
+                         {"across_taps", work.across == Across::kTaps},
+                         {"buffered", work.buffered},
+                         {"streamed", work.streaming}});
+}
+
+std::string paths_of(const Col2imWork& work) {
+  return names_of_taken({{"rows_in_place", !work.packed},
+                         {"packed_bands", work.packed},
+                         {"phases", work.axes[kLastAxis].stride > 1},
+                         {"compensated", work.compensated}});
 }
 
 }  // namespace gradkit::windows

@@ -1,4 +1,5 @@
-// Every size and threshold of unfold_grad, with its reason. None of them changes a result.
+// Every size and threshold of unfold_grad, im2col and col2im, with its reason. None of them changes
+// a result.
 #pragma once
 
 #include "core/kernel.h"
@@ -88,5 +89,29 @@ inline constexpr int kBlockVectors = 4;
 inline constexpr int kGroup = 4;
 // Woven lines have few terms, so it takes more of them to pay for the loop.
 inline constexpr int kWovenGroup = 8;
+
+// im2col and col2im, which share the sizes for threads and for streaming.
+
+// A tile of columns waits in the L1 cache to be streamed.
+inline constexpr int64_t kColumnsBytes = 16384;
+// One that is turned around needs whole lines of the image, and long rows to write.
+inline constexpr int64_t kTurnedRows = 32;
+inline constexpr int64_t kTurnedColumnsBytes = 131072;
+// The fewest that pack.h turns around in vectors.
+inline constexpr int64_t kLeastTurnedChannels = 2;
+// Rows a multiple of this apart would crowd a few of the L1 cache's sets.
+inline constexpr int64_t kCrowdedPitch = 512;
+// Each tap passes over all of a tile's sums, which is fastest in the L1 cache.
+inline constexpr int64_t kSumsBytes = 16384;
+// A quarter to a half of an L2 cache. Packed terms need many channels in a tile, and each tile
+// packs again the windows at its edges.
+inline constexpr int64_t kLargeSumsBytes = 262144;
+// Transposed columns are read in stretches of up to this many rows.
+inline constexpr int64_t kBandRows = 128;
+inline constexpr int64_t kBandBytes = 65536;
+// The CPU's own prefetcher stops at each page.
+inline constexpr int64_t kTapPrefetchBytes = 2048;
+// A tap takes at most one pass over a tile.
+inline constexpr int64_t kTapsPerPoll = 1024;
 
 }  // namespace gradkit::windows

@@ -8,7 +8,7 @@ import torch
 
 from gradkit._native import Operator
 from gradkit._torch_tensors import DTYPES, allocate, export_capsule
-from gradkit._triton import cdist_backward, cdist_forward, grouped_bias, swiglu, unfold
+from gradkit._triton import cdist_backward, cdist_forward, columns, grouped_bias, swiglu, unfold
 
 # Each has an operator's name, and takes its inputs, its outputs and then its attributes.
 KERNELS: dict[str, Callable[..., None]] = {
@@ -17,6 +17,8 @@ KERNELS: dict[str, Callable[..., None]] = {
         cdist_forward.cdist,
         cdist_backward.cdist_backward,
         cdist_backward.cdist_backward_both,
+        columns.col2im,
+        columns.im2col,
         grouped_bias.grouped_bias_add,
         grouped_bias.grouped_bias_add_grad,
         swiglu.silu_mul,

@@ -99,3 +99,9 @@ def halved(shape: tl.tuple) -> tuple[int, ...]:
     """The shape with a new first axis, which picks a half of the old one."""
     first, *rest = shape
     return (2, first // 2, *rest)
+
+
+@triton.jit
+def is_below(index: tl.tensor, count: tl.tensor) -> tl.tensor:
+    """`0 <= index < count` in one comparison."""
+    return index.to(tl.uint64) < tl.cast(count, tl.uint64)

@@ -27,6 +27,7 @@ from gradkit._triton.layout import (
     block_indices,
     ceil_div,
     fold,
+    is_below,
     offsets,
     padded,
     padding_matters,
@@ -190,7 +191,7 @@ def _gather(
     run = total
     for _ in range(1 if ONE_RUN else runs):
         for _load in tl.static_range(UNROLL):
-            exists = _below(window - term, windows) & _below(element + term * step, size)
+            exists = is_below(window - term, windows) & is_below(element + term * step, size)
             run += load(sources + term * hop, mask & exists)
             term += 1
         if ONE_RUN:
@@ -201,9 +202,3 @@ def _gather(
     position = cell * steps_in_cell * step + place
     sums += share * share_stride + offsets(line, line_sizes, sum_line_strides)
     store(sums + position * position_stride, total, mask & (position < length))
-
-
-@triton.jit
-def _below(index: tl.tensor, count: tl.tensor) -> tl.tensor:
-    """`0 <= index < count` in one comparison."""
-    return index.to(tl.uint64) < tl.cast(count, tl.uint64)

@@ -11,9 +11,20 @@ except ModuleNotFoundError as _error:
     raise ModuleNotFoundError("gradkit.jax needs JAX: install gradkit[jax]", name="jax") from _error
 
 from gradkit.jax._cdist import cdist
+from gradkit.jax._columns import col2im, im2col
 from gradkit.jax._grouped_bias import grouped_bias_add
 from gradkit.jax._nearest import chamfer, knn
 from gradkit.jax._swiglu import silu_mul, swiglu
 from gradkit.jax._unfold import unfold
 
-__all__ = ["cdist", "chamfer", "grouped_bias_add", "knn", "silu_mul", "swiglu", "unfold"]
+__all__ = [
+    "cdist",
+    "chamfer",
+    "col2im",
+    "grouped_bias_add",
+    "im2col",
+    "knn",
+    "silu_mul",
+    "swiglu",
+    "unfold",
+]

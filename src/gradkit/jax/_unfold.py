@@ -39,9 +39,9 @@ def _traced(x: jax.Array, dim: int, size: int, step: int) -> jax.Array:
     return _unfold(x, dim=dim % x.ndim, size=size, step=step)[0]
 
 
-def _windows(x: jax.Array, dim: int, size: int, step: int) -> jax.Array:
-    starts = jnp.arange((x.shape[dim] - size) // step + 1) * step
-    positions = starts[:, None] + jnp.arange(size)[None, :]
+def windows_along(x: jax.Array, dim: int, size: int, step: int, dilation: int = 1) -> jax.Array:
+    starts = jnp.arange((x.shape[dim] - dilation * (size - 1) - 1) // step + 1) * step
+    positions = starts[:, None] + jnp.arange(size)[None, :] * dilation
     windows = x.at[(*[slice(None)] * dim, positions)].get(mode="promise_in_bounds")
     return jnp.moveaxis(windows, dim + 1, -1)
 
@@ -61,7 +61,7 @@ class Unfold(Forward):
         return *shape, size
 
     def formula(self, x: jax.Array, **window: int) -> Arrays:
-        return (_windows(x, **window),)
+        return (windows_along(x, **window),)
 
     def forward(self, inputs: Sequence[Any], **attributes: Any) -> tuple[Arrays, Sequence[Any]]:
         return self(*inputs, **attributes), ()
@@ -86,7 +86,7 @@ class UnfoldGrad(Gradient):
     def formula(self, grad_out: jax.Array, *, input_sizes: Shape, **window: int) -> Arrays:
         (grad,) = widened(grad_out)
         example = zeros_among(Type(input_sizes, grad.dtype), grad)
-        (total,) = jax.linear_transpose(lambda x: _windows(x, **window), example)(grad)
+        (total,) = jax.linear_transpose(lambda x: windows_along(x, **window), example)(grad)
         return (total.astype(grad_out.dtype),)
 
 

@@ -1,6 +1,7 @@
 """Differentiable PyTorch functions whose backward runs gradkit's kernels."""
 
 from gradkit.torch._cdist import cdist
+from gradkit.torch._columns import col2im, im2col
 from gradkit.torch._grouped_bias import grouped_bias_add
 from gradkit.torch._nearest import chamfer, knn
 from gradkit.torch._patch import CallCounts, Patch, patch, unpatch
@@ -14,7 +15,9 @@ __all__ = [
     "SwiGLU",
     "cdist",
     "chamfer",
+    "col2im",
     "grouped_bias_add",
+    "im2col",
     "knn",
     "patch",
     "patch_model",

@@ -48,6 +48,16 @@ def unfold(operation: Operation, x: Tensor, dim: int, size: int, step: int) -> T
     return split.join(operation(*split.shards, dim, size, step), axes, whole)
 
 
+def sliding(
+    operation: Operation, tensor: Tensor, attributes: Sequence[Sequence[int]], has_batch: bool
+) -> Tensor:
+    """im2col or col2im. Uneven shards of the channels would not be those of the rows."""
+    whole = operation(outline(tensor), *attributes)
+    batch = "N" if has_batch else None
+    split = Split(operation, [tensor], [[batch, *[None] * (tensor.ndim - 1)]])
+    return split.join(operation(*split.shards, *attributes), [batch], whole)
+
+
 def cdist(operation: Operation, x1: Tensor, x2: Tensor, p: float, squared: bool) -> Tensor:
     whole = operation(outline(x1), outline(x2), p, False, squared)
     # Only these are the sum of the results over each shard's coordinates.

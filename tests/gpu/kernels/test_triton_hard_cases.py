@@ -235,3 +235,9 @@ def test_empty_groups_are_written():
 def test_a_step_too_large_to_multiply_by():
     result = gradkit.unfold_grad(tensor([[1, 2]]), (3,), 0, 2, 2**63 - 1)
     assert torch.equal(result, tensor([1, 2, 0]))
+
+
+@pytest.mark.parametrize("window", [([3], 3, 2**40, 2**40), ([3], 2**40, 2**40, 1), ([4], 6, 8, 4)])
+def test_windows_whose_steps_are_huge_or_share_a_factor(window):
+    columns = checked("im2col", np.arange(1, 8, dtype="float32")[None], *window)
+    checked("col2im", to_numpy(columns) + 1, [7], *window)
