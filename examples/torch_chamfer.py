@@ -1,38 +1,45 @@
-"""Fits a cloud of points to a torus under the Chamfer distance."""
+"""Fits a cloud of points to a torus under the Chamfer distance.
 
-import math
+Stock PyTorch does the same beside it, as long as its matrix of distances is small enough.
+"""
+
 from functools import partial
 
 import torch
+import torch_clouds
 import torch_side_by_side
 
 import gradkit.torch
 
-
-def torus(count):
-    around, across = 2 * math.pi * torch.rand(2, count)
-    radius = 1 + 0.35 * across.cos()
-    return torch.stack([radius * around.cos(), radius * around.sin(), 0.35 * across.sin()], 1)
+MOST_STOCK_POINTS = 8192
 
 
-def chamfer(cdist, cloud, target):
+def stock_chamfer(cloud, target):
     """The mean distance from a point to the nearest in the other cloud, both ways."""
-    distances = cdist(cloud, target)
+    distances = torch.cdist(cloud, target)
     return distances.min(1).values.mean() + distances.min(0).values.mean()
 
 
 def main():
     parser = torch_side_by_side.parser(__doc__, steps=100)
-    parser.add_argument("--points", type=int, default=2048, help="in each cloud; default: 2048")
+    torch_clouds.add_arguments(parser)
     options = parser.parse_args()
     torch.manual_seed(0)
-    target, start = torus(options.points), 0.5 * torch.randn(options.points, 3)
+    target, start = torch_clouds.torus(options.points), 0.5 * torch.randn(options.points, 3)
 
-    runs = {}
-    for name, cdist in {"pytorch": torch.cdist, "gradkit": gradkit.torch.cdist}.items():
-        cloud = start.clone().requires_grad_()
-        runs[name] = torch.optim.Adam([cloud], lr=0.02), partial(chamfer, cdist, cloud, target)
+    losses = {"pytorch": stock_chamfer, "gradkit": gradkit.torch.chamfer}
+    if options.points > MOST_STOCK_POINTS:
+        print(f"PyTorch is left out: its matrix would take {4e-9 * options.points**2:.1f} GB")
+        del losses["pytorch"]
+    clouds = {name: start.clone().requires_grad_() for name in losses}
+    runs = {
+        name: (torch.optim.Adam([clouds[name]], lr=0.02), partial(loss, clouds[name], target))
+        for name, loss in losses.items()
+    }
     torch_side_by_side.train(runs, options.steps)
+    if options.plot:
+        stages = {"start": start, f"step {options.steps}": clouds["gradkit"].detach()}
+        torch_clouds.plot(stages, target, options.plot)
 
 
 if __name__ == "__main__":

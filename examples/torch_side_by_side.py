@@ -17,7 +17,7 @@ def parser(description, steps):
 
 
 def train(runs, steps):
-    """`runs` has an (optimizer, function that gives the loss) for "pytorch" and for "gradkit".
+    """`runs` has an (optimizer, function that gives the loss) for "gradkit", and perhaps "pytorch".
 
     Prints the losses, and the median time of a whole step: forward, backward and update.
     """
@@ -36,6 +36,9 @@ def train(runs, steps):
             seconds[name].append(time.perf_counter() - start)
             losses[name] = loss.item()
         if step in (1, steps) or step % max(steps // 5, 1) == 0:
-            print(f"{step:4} " + "".join(f"{losses[name]:16.6f}" for name in runs))
-    stock, ours = (1000 * statistics.median(seconds[name][1:]) for name in ("pytorch", "gradkit"))
-    print(f"whole step: pytorch {stock:.1f} ms, gradkit {ours:.1f} ms, {stock / ours:.2f}x")
+            print(f"{step:4} " + "".join(f"{losses[name]:16.6f}" for name in runs), flush=True)
+    medians = {name: 1000 * statistics.median(seconds[name][1:]) for name in runs}
+    figures = [f"{name} {median:.1f} ms" for name, median in medians.items()]
+    if "pytorch" in runs:
+        figures.append(f"{medians['pytorch'] / medians['gradkit']:.2f}x")
+    print("whole step:", ", ".join(figures))

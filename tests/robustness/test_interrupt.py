@@ -21,12 +21,23 @@ def endless_calls():
         x1, x2 = np.zeros((rows, width), np.float32), ones(*batch, others, width)
         return lambda: gradkit.cdist_backward(pairs, x1, x2, pairs, p)
 
+    cloud, wide = normal((2**20, 3)), normal((2**18, 32))
+    # No box is ever far enough from the centre to be skipped.
+    sphere, centre = cloud / np.linalg.norm(cloud, axis=1, keepdims=True), 0 * cloud
+
     return {
         "many pairs": lambda: gradkit.cdist(ones(2000, 2**20), ones(2000, 2**20), 1.5),
         "one long pair": lambda: gradkit.cdist(ones(1, LONG), ones(1, LONG)),
         "gradient of many pairs": backward((), 2**14, 2**26, 64, 2),
         "gradient of one point": backward((), 1, LONG, 3, 1.5),
         "gradient of a broadcast point": backward((LONG,), 1, 2, 20, 1),
+        "many queries": lambda: gradkit.knn(ones(2**20, 8), ones(2**26, 8), 2),
+        "one query": lambda: gradkit.knn(ones(1, 3), ones(LONG, 3)),
+        "one long neighbour": lambda: gradkit.knn(ones(1, LONG), ones(1, LONG)),
+        "screened search": lambda: gradkit.knn(wide, wide, 4),
+        "building of boxes": lambda: gradkit.knn(centre, sphere),
+        "search of boxes": lambda: gradkit.knn(centre, sphere[: 2**16]),
+        "chamfer": lambda: gradkit.chamfer(ones(2**20, 8), ones(2**20, 8)),
         "one long group": lambda: gradkit.grouped_bias_add_grad(ones(LONG, 3), [LONG]),
         "long windows": lambda: gradkit.unfold_grad(ones(2**20, 2**20), [2**21 - 1], 0, 2**20, 1),
         "large windows": lambda: gradkit.col2im(ones(2**20, 2**20), 2**11 - 1, 2**10),

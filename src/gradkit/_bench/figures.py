@@ -36,7 +36,7 @@ def _with_out(problem: Problem) -> Callable[[], Any]:
     return partial(call, out)
 
 
-def quotient(runs: timing.Runs, settings: Settings) -> Measurement:
+def _quotient(runs: timing.Runs, settings: Settings) -> Measurement:
     """The first run's time over the second's."""
     times = timing.medians(runs, settings.rounds)
     first, second = times.values()
@@ -51,12 +51,12 @@ def fresh_result(row: Row, settings: Settings) -> Measurement:
 
         tensors: Any = tuple(map(to_torch, call.arrays))
         call = replace(call, arrays=tensors)
-    return quotient({"allocating": call, "out=": partial(call, out)}, settings)
+    return _quotient({"allocating": call, "out=": partial(call, out)}, settings)
 
 
 def tenfold(row: Row, settings: Settings) -> Measurement:
     large, small = _with_out(row.problem.scaled(10)), _with_out(row.problem)
-    return quotient({"tenfold": large, "once": small}, settings)
+    return _quotient({"tenfold": large, "once": small}, settings)
 
 
 def tenfold_beyond_the_cache(row: Row, settings: Settings) -> Measurement:
@@ -85,7 +85,7 @@ def one_thread_over_two(run: Callable[[], Any], settings: Settings) -> Measureme
         run()
 
     try:
-        return quotient({"one thread": partial(on, 1), "two": partial(on, 2)}, settings)
+        return _quotient({"one thread": partial(on, 1), "two": partial(on, 2)}, settings)
     finally:
         gradkit.set_num_threads(threads)
 
@@ -195,7 +195,7 @@ def jax_latency(row: Row, settings: Settings) -> Measurement:
     ours, formula = jax_peers.jitted_calls(call)
     Checker(call, row.problem).require_exact(ours())
     formula()
-    return quotient({"gradkit.jax": ours, "jitted formula": formula}, settings)
+    return _quotient({"gradkit.jax": ours, "jitted formula": formula}, settings)
 
 
 def jax_loop(row: Row, settings: Settings) -> Measurement:
@@ -206,7 +206,7 @@ def jax_loop(row: Row, settings: Settings) -> Measurement:
     ours, formula = jax_peers.jitted_loops(call, 1000)
     Checker(call, row.problem).require_exact(ours()[-1])
     formula()
-    return quotient({"gradkit.jax": ours, "jitted formula": formula}, settings)
+    return _quotient({"gradkit.jax": ours, "jitted formula": formula}, settings)
 
 
 def jax_memory(row: Row, settings: Settings) -> Measurement:

@@ -5,6 +5,7 @@ import ctypes
 import gc
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -12,13 +13,14 @@ import numpy as np
 
 import gradkit
 from gradkit import _accuracy, _native
-from gradkit._bench import figures, packages
+from gradkit._bench import figures, packages, timing
 from gradkit._bench.checking import WRONG, WrongResultError
 from gradkit._bench.data import Array
 from gradkit._bench.races import Field
 from gradkit._bench.rows import PEER_PACKAGES, Measurement, RowOf, Settings, UnavailableError
 from gradkit._bench.steps.searches import Knn
 from gradkit._bench.steps.step import Peer, Run, Step
+from gradkit._bench.tables import listed_times
 from gradkit._frameworks.numpy import allocate
 
 _MOST_PEER_SECONDS = 4
@@ -58,7 +60,8 @@ def whole_step(row: RowOf[Step], settings: Settings) -> Measurement:
     def is_exact(results: Sequence[Any]) -> bool:
         if not (error := worst_error(results, expected)) < WRONG:
             raise WrongResultError(f"a result is off by {error:.0%}")
-        return error <= step.tolerance
+        # A near tie may rightly move a gradient from one point to another.
+        return worst_error(results[:1], expected[:1]) <= step.tolerance
 
     entrants, runs, too_costly = Field(), {}, []
     for peer in step.peers(inputs):
@@ -135,4 +138,9 @@ def against_plain(row: RowOf[Knn], settings: Settings) -> Measurement:
         " ".join(shortcuts): partial(problem.search, x1, x2),
         f"plain, {len(x1) // batches} queries a batch": partial(problem.search, *apart),
     }
-    return figures.quotient(runs, settings)
+    if "screened" in shortcuts:
+        # Such small batches slow the plain search. It does as much work at p = 1, with no screen.
+        runs["plain at p = 1"] = partial(replace(problem, p=1).search, x1, x2)
+    times = timing.medians(runs, settings.rounds)
+    ours, *others = times.values()
+    return {"value": ours / min(others), "unit": "x", "detail": listed_times(times)}

@@ -28,7 +28,7 @@ class Peer:
 @dataclass(frozen=True, kw_only=True)
 class Step(Workload):
     # How far each result may be from the expected one, relative to it in the 2-norm. Beyond this
-    # gradkit fails the row, and a peer is marked as inexact.
+    # gradkit fails the row, and a peer whose first result is so far off is marked as inexact.
     tolerance: float = 1e-5
 
     @abc.abstractmethod
