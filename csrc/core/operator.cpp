@@ -11,6 +11,11 @@ void check_dtype(const TensorMeta& tensor, Role role, const TensorMeta& first) {
     refuse(Reason::kDType, tensor.name, " has dtype ", tensor.dtype, "; expected ",
            accepted_dtypes(role));
   }
+  if (role == Role::kScale) {
+    if (item_size(tensor.dtype) > 2) return;
+    refuse(Reason::kDType, tensor.name, " has dtype ", tensor.dtype, "; expected ",
+           accepted_dtypes(role));
+  }
   if (role == Role::kComputeType) {
     if (tensor.dtype == compute_dtype(first.dtype)) return;
     refuse(Reason::kDType, tensor.name, " has dtype ", tensor.dtype, "; expected ",
@@ -36,6 +41,7 @@ bool same_layout(const TensorMeta& a, const TensorMeta& b) {
 }  // namespace
 
 const char* accepted_dtypes(Role role) {
+  if (role == Role::kScale) return "float32 or float64";
   return role == Role::kIndex ? "int32 or int64" : "float32, float16, bfloat16 or float64";
 }
 

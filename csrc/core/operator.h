@@ -17,6 +17,7 @@ enum class Role {
   kReplaceable,  // values that an output of the same layout may overwrite in place
   kUnrounded,    // the values' dtype, or their compute type
   kComputeType,  // the values' compute type
+  kScale,        // float32 or float64, whatever the values are
   kIndex,        // int32 or int64; a result is int64 unless the caller brings its own
 };
 

@@ -9,12 +9,26 @@ namespace gradkit {
 
 std::span<const Operator* const> all_operators() {
   static const Operator* const kOperators[] = {
-      &kCdist,       &kCdistBackward,  &kCdistBackwardBoth,
-      &kChamfer,     &kGroupedBiasAdd, &kGroupedBiasAddGrad,
-      &kKnn,         &kKnnBackward,    &kSiluMul,
-      &kSiluMulGrad, &kSwiglu,         &kSwigluGrad,
-      &kUnfold,      &kUnfoldGrad,     &kIm2col,
+      &kCdist,
+      &kCdistBackward,
+      &kCdistBackwardBoth,
+      &kChamfer,
       &kCol2im,
+      &kGroupedBiasAdd,
+      &kGroupedBiasAddGrad,
+      &kIm2col,
+      &kKernelSum,
+      &kKernelSumBackward,
+      &kKnn,
+      &kKnnBackward,
+      &kSiluMul,
+      &kSiluMulGrad,
+      &kSoftmin,
+      &kSoftminBackward,
+      &kSwiglu,
+      &kSwigluGrad,
+      &kUnfold,
+      &kUnfoldGrad,
   };
   return kOperators;
 }

@@ -25,12 +25,13 @@ void read_integers(const char* name, nb::handle sequence, Dims& integers) {
 Description::Description(const Operator& described)
     : op(&described), inputs(names_of(op->inputs)), outputs(names_of(op->outputs)) {
   constexpr const char* kKindNames[] = {"flag", "integer", "real", "integers"};
-  nb::list keys, optional_names, index_names, sources, summed;
+  nb::list keys, optional_names, index_names, host_names, sources, summed;
   for (const AttributeKey* key : op->attributes)
     keys.append(nb::make_tuple(key->name, kKindNames[static_cast<int>(key->kind)]));
   for (const Parameter& input : op->inputs) {
     if (input.optional) optional_names.append(input.name);
     if (input.role == Role::kIndex) index_names.append(input.name);
+    if (input.role == Role::kIndex || input.role == Role::kScale) host_names.append(input.name);
   }
   for (const Parameter& output : op->outputs) {
     if (output.role == Role::kIndex) index_names.append(output.name);
@@ -40,6 +41,7 @@ Description::Description(const Operator& described)
   attributes = nb::tuple(keys);
   optional = nb::tuple(optional_names);
   indices = nb::tuple(index_names);
+  host_inputs = nb::tuple(host_names);
   shaped_like = nb::tuple(sources);
   summed_dims = nb::tuple(summed);
 }

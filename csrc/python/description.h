@@ -15,7 +15,7 @@ struct Description {
   explicit Description(const Operator& described);
 
   const Operator* op;
-  nb::tuple inputs, outputs, attributes, optional, indices, shaped_like, summed_dims;
+  nb::tuple inputs, outputs, attributes, optional, indices, host_inputs, shaped_like, summed_dims;
 };
 
 // `values` are in the order of the operator's attributes, and of their kinds. Flags at the end may

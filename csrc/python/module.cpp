@@ -199,6 +199,7 @@ NB_MODULE(_native, module) {
       .def_ro("attributes", &Description::attributes)
       .def_ro("optional", &Description::optional)
       .def_ro("indices", &Description::indices)
+      .def_ro("host_inputs", &Description::host_inputs)
       .def_ro("shaped_like", &Description::shaped_like)
       .def_ro("summed_dims", &Description::summed_dims)
       .def("infer", [](const Description& self, nb::tuple specs,

@@ -8,6 +8,7 @@ from gradkit._cdist import cdist, cdist_backward
 from gradkit._columns import col2im, im2col
 from gradkit._grouped_bias import grouped_bias_add, grouped_bias_add_grad
 from gradkit._nearest import chamfer, knn
+from gradkit._soft import kernel_sum, softmin
 from gradkit._swiglu import silu_mul, silu_mul_grad, swiglu, swiglu_grad
 from gradkit._threads import get_num_threads, set_num_threads
 from gradkit._unfold import unfold, unfold_grad
@@ -23,10 +24,12 @@ __all__ = [
     "grouped_bias_add",
     "grouped_bias_add_grad",
     "im2col",
+    "kernel_sum",
     "knn",
     "set_num_threads",
     "silu_mul",
     "silu_mul_grad",
+    "softmin",
     "swiglu",
     "swiglu_grad",
     "unfold",

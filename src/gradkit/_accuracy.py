@@ -219,6 +219,52 @@ def _chamfer(x1: _Array, x2: _Array, p: float = 2.0, **keywords: Any) -> Bound:
     return Bound(exact, exact, _cdist_roundoffs(reference._rounded_order(p, x1)) + _K)
 
 
+def _softmin(
+    x1: _Array,
+    x2: _Array,
+    eps: Any,
+    bias: _Array | None = None,
+    p: float = 2.0,
+    *,
+    squared: bool = False,
+) -> Bound:
+    exact = reference.softmin(x1, x2, eps, bias, p, squared=squared)
+    distances, eps = reference._soft_distances("softmin", x1, x2, bias, eps, p, squared)
+    weights, factors = softmin_weights(distances, bias, eps)
+    return Bound(
+        exact, eps * (weights * factors).sum(-1), _cdist_roundoffs(reference._rounded_order(p, x1))
+    )
+
+
+def softmin_weights(distances: _Array, bias: _Array | None, eps: float) -> tuple[_Array, _Array]:
+    """Each pair's weight, and the factor by which rounding its exponent magnifies its error."""
+    powers = np.exp(reference._softmin_exponents(distances, bias, eps)[1])
+    weights = np.where(powers == 0, 0, powers / powers.sum(-1, keepdims=True))
+    sizes = 0 if bias is None else abs(reference._widen(bias))[..., None, :]
+    return weights, np.where(weights == 0, 0, 1 + sizes + distances / eps)
+
+
+def _kernel_sum(
+    x1: _Array, x2: _Array, v: _Array, eps: Any, p: float = 2.0, *, squared: bool = False
+) -> Bound:
+    exact = reference.kernel_sum(x1, x2, v, eps, p, squared=squared)
+    distances, eps = reference._soft_distances("kernel_sum", x1, x2, v, eps, p, squared)
+    roundoffs = _cdist_roundoffs(reference._rounded_order(p, x1))
+    sizes = kernel_sizes(distances, eps, np.finfo(reference._compute_type(x1)), roundoffs)
+    return Bound(exact, reference._product(sizes, abs(reference._widen(v))), roundoffs)
+
+
+def kernel_sizes(
+    distances: _Array, eps: float, compute: "np.finfo[Any]", roundoffs: float
+) -> _Array:
+    """What each pair's power counts for in S. One below the normal range may be taken as zero."""
+    powers = np.exp(-distances / eps)
+    sizes = np.where(powers == 0, 0, powers * (1 + distances / eps))
+    return np.asarray(
+        np.where(powers < compute.tiny, powers / (roundoffs * float(compute.eps) / 2), 0) + sizes
+    )
+
+
 def _cdist_backward(
     grad: _Array, x1: _Array, x2: _Array, cdist: _Array, p: float = 2.0, *, squared: bool = False
 ) -> Bound:
@@ -254,7 +300,9 @@ _RULES: dict[str, Callable[..., Bound | tuple[Bound, ...]]] = {
     "grouped_bias_add": _sum_rule(reference.grouped_bias_add),
     "grouped_bias_add_grad": _sum_rule(reference.grouped_bias_add_grad),
     "im2col": _sum_rule(reference.im2col),
+    "kernel_sum": _kernel_sum,
     "knn": _knn,
+    "softmin": _softmin,
     "silu_mul": _silu_mul,
     "silu_mul_grad": _silu_mul_grad,
     "swiglu": _swiglu,

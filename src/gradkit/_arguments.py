@@ -97,3 +97,25 @@ def _as_counts(function: str, name: str, lengths: Any) -> Any:
         return lengths
     entries = np.array(lengths, object)
     return np.array(integers(function, name, entries.flat), np.int64).reshape(entries.shape)
+
+
+def eps_or_array(function: str, eps: Any) -> Any:
+    """A number, or a 0-d NumPy array of one, as a checked float. Other arrays are left alone."""
+    if type(eps) is not float:
+        if isinstance(eps, (np.ndarray, np.generic)) and eps.shape == ():
+            eps = eps.item()
+        if hasattr(eps, "__dlpack__") or hasattr(eps, "shape"):
+            return eps
+        if isinstance(eps, bool) or not isinstance(eps, numbers.Real):
+            raise wrong_kind(function, "eps", eps, "a number or a 0-d array")
+        eps = norm_order(function, eps)
+    if not 0 < eps < math.inf:
+        raise ValueError(f"{function}: eps is {eps:g}; expected a positive, finite number")
+    return eps
+
+
+def check_single(function: str, eps_shape: Iterable[int]) -> None:
+    if tuple(eps_shape):
+        raise ValueError(
+            f"{function}: eps has shape {tuple(eps_shape)}; expected a number or a 0-d array"
+        )

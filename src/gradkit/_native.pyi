@@ -34,6 +34,10 @@ class Operator:
         """The inputs and outputs that hold integers. Either width is accepted."""
 
     @property
+    def host_inputs(self) -> tuple[str, ...]:
+        """The inputs that may stay on the host, to be checked there, when the rest do not."""
+
+    @property
     def shaped_like(self) -> tuple[int | None, ...]:
         """For each output, the position of the input whose shape it has, if any."""
 

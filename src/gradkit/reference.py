@@ -27,9 +27,11 @@ __all__ = [
     "grouped_bias_add",
     "grouped_bias_add_grad",
     "im2col",
+    "kernel_sum",
     "knn",
     "silu_mul",
     "silu_mul_grad",
+    "softmin",
     "swiglu",
     "swiglu_grad",
     "unfold",
@@ -266,6 +268,60 @@ def chamfer(
             with np.errstate(all="ignore"):
                 totals[batch] = sum(np.fmin.reduce(distances, axis).mean() for axis in (1, 0))
     return totals
+
+
+def softmin(
+    x1: ArrayLike,
+    x2: ArrayLike,
+    eps: Any,
+    bias: ArrayLike | None = None,
+    p: float = 2.0,
+    *,
+    squared: bool = False,
+) -> _Array:
+    """`-eps * log(sum(exp(bias - C / eps)))` along each row of C, which is `cdist`."""
+    distances, eps = _soft_distances("softmin", x1, x2, bias, eps, p, squared)
+    least, exponents = _softmin_exponents(distances, bias, eps)
+    with np.errstate(all="ignore"):
+        return np.asarray(least - eps * np.log(_sum(np.exp(exponents), axis=-1)))
+
+
+def kernel_sum(
+    x1: ArrayLike, x2: ArrayLike, v: ArrayLike, eps: Any, p: float = 2.0, *, squared: bool = False
+) -> _Array:
+    """`exp(-C / eps) @ v`, where C is `cdist`."""
+    distances, eps = _soft_distances("kernel_sum", x1, x2, v, eps, p, squared)
+    return _product(np.exp(-distances / eps), _widen(v))
+
+
+def _soft_distances(
+    function: str, x1: ArrayLike, x2: ArrayLike, weights: Any, eps: Any, p: float, squared: bool
+) -> tuple[_Array, float]:
+    """With eps as the kernels take it: rounded to the compute type, within its normal range."""
+    _arguments.check_single(function, getattr(eps, "shape", ()))
+    eps = _arguments.eps_or_array(function, np.asarray(eps) if hasattr(eps, "shape") else eps)
+    attributes = _arguments.norm_order(function, p), _arguments.flag(function, "squared", squared)
+    _check_shapes(function, (x1, x2, weights, eps), attributes)
+    limits = np.finfo(_compute_type(np.asarray(x1)))
+    rounded = limits.dtype.type(min(max(eps, float(limits.tiny)), float(limits.max)))
+    return cdist(x1, x2, p, squared=squared), float(rounded)
+
+
+def _softmin_exponents(distances: _Array, bias: Any, eps: float) -> tuple[_Array, _Array]:
+    """Each row's least `C - eps * bias`, and each pair's exponent when that is taken out."""
+    offsets = _widen(np.zeros(distances.shape[-1]) if bias is None else bias)[..., None, :]
+    with np.errstate(all="ignore"):
+        costs = np.where(
+            offsets == -math.inf, math.inf, distances - offsets.astype(distances.dtype) * eps
+        )
+        least = costs.min(-1, initial=math.inf)
+        return least, (np.where(least == math.inf, 0, least)[..., None] - costs) / eps
+
+
+def _product(left: _Array, right: _Array) -> _Array:
+    """A matmul whose sums are pairwise."""
+    with np.errstate(all="ignore"):
+        return _sum(left[..., None] * right[..., None, :, :], axis=-2)
 
 
 def _clouds(

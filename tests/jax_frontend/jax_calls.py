@@ -15,6 +15,14 @@ CALLS = {
     "cdist-squared": (partial(gradkit.jax.cdist, squared=True), [(4, 5), (6, 5)]),
     "knn": (lambda x1, x2: gradkit.jax.knn(x1, x2, 2, 3).distances, [(4, 5), (2, 6, 5)]),
     "chamfer": (partial(gradkit.jax.chamfer, lengths2=[6, 3]), [(2, 4, 5), (6, 5)]),
+    "softmin": (
+        lambda x1, x2: gradkit.jax.softmin(x1, x2, 2 + x1[0, 0] ** 2, x2[..., 0]),
+        [(4, 5), (2, 6, 5)],
+    ),
+    "kernel_sum": (
+        lambda x1, x2: gradkit.jax.kernel_sum(x1, x2, x2, 9.0, squared=True),
+        [(4, 5), (6, 5)],
+    ),
     "unfold": (partial(gradkit.jax.unfold, dim=0, size=3, step=2), [(8, 2)]),
     "im2col": (partial(gradkit.jax.im2col, kernel_size=(2, 3), padding=1, stride=2), [(2, 3, 4)]),
     "col2im": (partial(gradkit.jax.col2im, output_size=[5], kernel_size=2), [(2, 4, 4)]),

@@ -19,6 +19,7 @@ from support import (
     using_threads,
 )
 from support.nearest import nearest_cases
+from support.soft import in_native_order, native_gradients, soft_cases
 
 KERNELS = [name for name, operator in _native.operators.items() if not operator.is_view]
 
@@ -29,8 +30,18 @@ def calls_of(name):
         return [(case, both_gradients) for case in cases("cdist_backward")]
     if name == "knn_backward":
         return [(case, functools.partial(knn_gradients, case)) for case in nearest_cases("knn")]
-    found = nearest_cases(name) or cases(name)
+    if soft_cases(name.removesuffix("_backward")) and name.endswith("_backward"):
+        return [
+            (case, functools.partial(soft_gradients, case))
+            for case in soft_cases(name.removesuffix("_backward"))
+        ]
+    found = nearest_cases(name) or soft_cases(name) or cases(name)
     return [(case, functools.partial(public_call, case)) for case in found]
+
+
+def soft_gradients(case, args, outputs):
+    grad = np.ones(getattr(reference, case.name)(*args, **case.kwargs).shape, args[0].dtype)
+    return native_gradients(case.name, grad, *in_native_order(case.name, args), **case.kwargs)
 
 
 def knn_gradients(case, args, outputs):

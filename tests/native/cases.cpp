@@ -1,6 +1,7 @@
 #include "cases.h"
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 
 #include "ops/gated/operators.h"
@@ -312,6 +313,49 @@ Case knn_backward_case(const Operator&, const Recipe& recipe) {
   return test;
 }
 
+// Positive, and of the compute type.
+Values some_eps(const Recipe& recipe, const Dims& shape) {
+  const double eps = recipe.random.pick({1e-12, 0.01, 0.3, 1.0, 1.0, 7.0, 50.0, 1e6});
+  const uint64_t bits = recipe.dtype == DType::kFloat64
+                            ? std::bit_cast<uint64_t>(eps)
+                            : std::bit_cast<uint32_t>(static_cast<float>(eps));
+  return {compute_dtype(recipe.dtype), shape, std::vector<uint64_t>(element_count(shape), bits)};
+}
+
+Case soft_case(const Operator& op, const Recipe& recipe) {
+  Random& random = recipe.random;
+  const bool is_softmin = &op == &kSoftmin || &op == &kSoftminBackward;
+  const bool backward = &op == &kSoftminBackward || &op == &kKernelSumBackward;
+  const int64_t width =
+      recipe.width > 0 ? recipe.width : random.pick<int64_t>({0, 1, 2, 3, 3, 4, 9, 64, 270});
+  const int64_t rows = random.size_up_to(70) - random.one_in(30);
+  int64_t columns = 4 * recipe.elements / (width + 8) / greater<int64_t>(rows, 1) + 1;
+  if (random.one_in(3)) columns = random.size_up_to(columns) - random.one_in(10);
+  const int64_t batches = random.pick({1, 1, 2}),
+                shared = backward || random.one_in(2) ? batches : 1;
+  const bool is_squared = random.one_in(2);
+  Case test;
+  test.attributes.set(kOrder, is_squared
+                                  ? 2
+                                  : random.pick<double>({0, 0.5, 1, 1.7, 2, 2, 3, 7,
+                                                         std::numeric_limits<double>::infinity()}));
+  test.attributes.set(kSquared, is_squared);
+  const Dims weights =
+      is_softmin ? Dims{batches, columns}
+                 : Dims{batches, columns, random.pick<int64_t>({0, 1, 1, 1, 2, 3, 8, 37})};
+  test.inputs = {recipe.values({batches, rows, width}), recipe.values({shared, columns, width}),
+                 recipe.values(weights), some_eps(recipe, {shared})};
+  if (!backward) return test;
+
+  const std::vector<Values> found =
+      evaluate_plainly(is_softmin ? kSoftmin : kKernelSum, test).outputs;
+  test.inputs.push_back(recipe.values(found[0].shape));
+  test.inputs.insert(test.inputs.end(), found.begin() + 1, found.end());
+  for (const Attribute<bool>* flag : {&kOfX1, &kOfX2, &kOfWeights, &kOfEps})
+    test.attributes.set(*flag, !random.one_in(3));
+  return test;
+}
+
 struct Maker {
   const Operator* op;
   Case (*make)(const Operator&, const Recipe&);
@@ -325,7 +369,11 @@ constexpr Maker kMakers[] = {
     {&kCdistBackward, cdist_case, 8, cdist_aimed_case},
     {&kCdistBackwardBoth, cdist_case, 4, cdist_aimed_case},
     {&kChamfer, search_case},
+    {&kKernelSum, soft_case},
+    {&kKernelSumBackward, soft_case},
     {&kKnn, search_case},
+    {&kSoftmin, soft_case},
+    {&kSoftminBackward, soft_case},
     {&kKnnBackward, knn_backward_case},
     {&kGroupedBiasAdd, grouped_bias_case},
     {&kGroupedBiasAddGrad, grouped_bias_case},

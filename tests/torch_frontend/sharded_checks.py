@@ -4,6 +4,7 @@ Prints a JSON object with each check's traceback, or null where it passed.
 """
 
 import datetime
+import functools
 import itertools
 import json
 import math
@@ -159,14 +160,39 @@ def searches_exchange_candidates_and_never_points(mesh):
             gt.chamfer(*clouds, lengths2=[9, 10])
 
 
-def second_derivatives_of_searches(mesh):
+def soft_sums_exchange_one_value_a_row(mesh):
+    x1, x2, bias = randn(2, 5, 3), randn(2, 6, 3, seed=1), randn(2, 6, seed=2)
+    # One rank has no column of the first batch, and neither has one of the second.
+    bias[0, :3], bias[1], x2[0, 0] = -math.inf, -math.inf, math.nan
+    layouts = [[Replicate()], [Shard(1)], [Shard(1)]]
+    for eps in (0.5, 1e-12):
+        compare(lambda a, b, c, eps=eps: gt.softmin(a, b, eps, c), [x1, x2, bias], mesh, layouts)
+    a, b, c = (spread(x, mesh, *layout) for x, layout in zip((x1, x2, bias), layouts, strict=True))
+    with CommDebugMode() as communication:
+        torch.autograd.grad(gt.softmin(a, b, 0.5, c).sum(), (a, b, c))
+        assert gt.kernel_sum(a, b, b, 0.5).placements == (Partial(),)
+    assert communication.get_total_counts() == 1
+    eps = torch.tensor(0.5, requires_grad=True)
+    slopes = [
+        torch.autograd.grad(gt.softmin(*x, eps, y)[0].sum(), eps)
+        for *x, y in ((a, b, c), (x1, x2, bias))
+    ]
+    assert_close(*slopes)
+
+
+def second_derivatives_with_either_cloud_sharded(mesh):
     def penalty_gradients(function, *clouds):
         slopes = torch.autograd.grad(function(*clouds).square().sum(), clouds, create_graph=True)
         whole = [x.full_tensor() if isinstance(x, DTensor) else x for x in slopes]
         return torch.autograd.grad(sum(x.square().sum() for x in whole), clouds)
 
     x1, x2 = randn(5, 3, grad=True), randn(4, 3, seed=1, grad=True)
-    for function in (gt.chamfer, lambda a, b: gt.knn(a, b, 3).distances):
+    for function in (
+        gt.chamfer,
+        lambda a, b: gt.knn(a, b, 3).distances,
+        lambda a, b: gt.softmin(a, b, 0.5),
+        lambda a, b: gt.kernel_sum(a, b, b, 0.5),
+    ):
         for layouts in [(Shard(0), Replicate()), (Replicate(), Shard(0))]:
             clouds = [
                 spread(x.detach(), mesh, each) for x, each in zip((x1, x2), layouts, strict=True)
@@ -177,6 +203,10 @@ def second_derivatives_of_searches(mesh):
                 continue
             found = [x.full_tensor() for x in penalty_gradients(function, *clouds)]
             assert_close(found, penalty_gradients(function, x1, x2))
+    clouds = [spread(x.detach(), mesh, Shard(1)) for x in (x1, x2)]
+    square = functools.partial(gt.cdist, squared=True)
+    found = [x.full_tensor() for x in penalty_gradients(square, *clouds)]
+    assert_close(found, penalty_gradients(square, x1, x2))
 
 
 def compiled(mesh):
@@ -211,7 +241,8 @@ CHECKS = [
     errors_reach_every_rank,
     second_derivatives,
     searches_exchange_candidates_and_never_points,
-    second_derivatives_of_searches,
+    soft_sums_exchange_one_value_a_row,
+    second_derivatives_with_either_cloud_sharded,
     compiled,
     patched,
 ]

@@ -178,7 +178,16 @@ def operator_calls():
     gradient = (leaf(2, 3, 4), x1, x2, torch.cdist(x1, x2, 3.0).detach(), 3.0)
     half = torch.float16
     found = gt.knn(x1.detach(), x2.detach(), 2, 3.0)
+    eps, whole = torch.tensor([0.7, 2.0], requires_grad=True), (x1, leaf(2, 4, 2))
+    parts = [
+        x.detach() for x in torch.ops.gradkit.softmin(*whole, None, eps, 3.0, False, False)[1:]
+    ]
+    flags = (3.0, False, True, True, True, False)
     return {
+        "softmin": (x1, x2, leaf(4), eps, 2.0, True, False),
+        "kernel_sum": (x1, x2, leaf(4, 3), eps, 1.0, False, False),
+        "softmin_backward": (*whole, torch.zeros(2, 4), eps, leaf(2, 3), *parts, *flags),
+        "kernel_sum_backward": (*whole, leaf(2, 4, 5), eps, leaf(2, 3, 5), *flags),
         "chamfer": (x1, x2, None, torch.tensor([4, 2]), 2.0, True),
         "knn": (x1, x2, torch.tensor([3, 1]), None, 2, 3.0, False, False, False),
         "knn_backward": (x2, x1, leaf(2, 3, 2), *found, 3.0, False, True, False),

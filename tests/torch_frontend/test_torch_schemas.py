@@ -9,7 +9,18 @@ from gradkit import _native
 GRADIENT = "(Tensor grad, Tensor x1, Tensor x2, Tensor? cdist, float p, bool squared=False)"
 CLOUDS = "Tensor x1, Tensor x2, Tensor? lengths1, Tensor? lengths2"
 WINDOW = "SymInt[] kernel_size, SymInt[] dilation, SymInt[] padding, SymInt[] stride"
+SOFT = "Tensor eps, float p, bool squared, bool unrounded)"
+SOFT_GRADIENT = (
+    "float p, bool squared, bool of_x1, bool of_x2, bool of_weights, bool of_eps)"
+    " -> (Tensor, Tensor, Tensor, Tensor)"
+)
 SCHEMAS = {
+    "softmin": f"(Tensor x1, Tensor x2, Tensor? bias, {SOFT} -> (Tensor, Tensor, Tensor)",
+    "softmin_backward": "(Tensor x1, Tensor x2, Tensor bias, Tensor eps, Tensor grad, "
+    f"Tensor least, Tensor total, {SOFT_GRADIENT}",
+    "kernel_sum": f"(Tensor x1, Tensor x2, Tensor v, {SOFT} -> Tensor",
+    "kernel_sum_backward": "(Tensor x1, Tensor x2, Tensor v, Tensor eps, Tensor grad, "
+    f"{SOFT_GRADIENT}",
     "cdist": "(Tensor x1, Tensor x2, float p, bool wide, bool squared=False) -> Tensor",
     "cdist_backward": f"{GRADIENT} -> Tensor",
     "cdist_backward_both": f"{GRADIENT} -> (Tensor, Tensor)",

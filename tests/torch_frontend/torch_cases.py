@@ -53,6 +53,29 @@ def plain_chamfer(x1, x2, lengths1=None, lengths2=None, **options):
     )
 
 
+def plain_softmin(x1, x2, eps, bias=None, **options):
+    exponents = -plain_cdist(x1, x2, **options) / eps
+    return -eps * (exponents if bias is None else exponents + bias.unsqueeze(-2)).logsumexp(-1)
+
+
+def plain_kernel_sum(x1, x2, v, eps, **options):
+    return (-plain_cdist(x1, x2, **options) / eps).exp() @ v
+
+
+def _soft_forms(softmin, kernel_sum):
+    """Of normal inputs: with the points alone, and with every operand."""
+    return {
+        "softmin": softmin,
+        "kernel_sum": lambda x1, x2, **options: kernel_sum(x1, x2, x2, **options),
+        "full_softmin": lambda x1, x2, bias, e, **options: softmin(
+            x1, x2, e.exp(), bias, **options
+        ),
+        "full_kernel_sum": lambda x1, x2, v, e, **options: kernel_sum(
+            x1, x2, v, e.exp(), **options
+        ),
+    }
+
+
 def plain_silu_mul(gate, up):
     return gate * gate.sigmoid() * up
 
@@ -124,6 +147,9 @@ _FUNCTIONS = {
     "swiglu": (gt.swiglu, plain_swiglu, "swiglu_grad"),
     "unfold": (gt.unfold, plain_unfold, "unfold_grad"),
 }
+for _name, _plain in _soft_forms(plain_softmin, plain_kernel_sum).items():
+    _ours = _soft_forms(gt.softmin, gt.kernel_sum)[_name]
+    _FUNCTIONS[_name] = (_ours, _plain, f"{_name.removeprefix('full_')}_backward")
 
 
 def _case(name, *shapes, **options):
@@ -141,6 +167,8 @@ ONE_OF_EACH = [
     _case("chamfer", (3, 2), (5, 2)),
     _case("im2col", (2, 2, 2, 3), kernel_size=(2, 2), padding=(0, 1), stride=(1, 2)),
     _case("col2im", (2, 4, 3), output_size=(5,), kernel_size=(2,), dilation=2),
+    _case("softmin", (3, 2), (4, 2), eps=0.7, squared=True),
+    _case("kernel_sum", (3, 2), (4, 2), eps=1.5, p=1.7),
 ]
 CASES = [
     *ONE_OF_EACH,
@@ -150,6 +178,8 @@ CASES = [
     _case("knn-ragged", (2, 3, 2), (4, 2), k=3, lengths1=[3, 1], lengths2=torch.tensor([2, 4])),
     _case("knn-graph", (4, 2), (4, 2), k=2, squared=True, exclude_self=True),
     _case("chamfer-ragged", (2, 2), (3, 3, 2), p=3.0, lengths2=[3, 0, 2]),
+    _case("full_softmin", (2, 2, 2), (3, 2), (3,), (), p=3.0),
+    _case("full_kernel_sum", (2, 2), (3, 2), (2, 3, 1), (), squared=True),
     _case("grouped-dense", (2, 3, 2), (2, 2)),
     _case("grouped-padded", (5, 2), (2, 2), group_idx=[1, 2], group_idx_type="counts", padded=True),
     _case("swiglu-first", (4, 2), dim=0),

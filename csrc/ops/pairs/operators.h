@@ -10,6 +10,9 @@ inline constexpr Attribute<bool> kSquared{"squared"};
 inline constexpr Attribute<int64_t> kNeighbours{"k"};
 inline constexpr Attribute<bool> kExcludeSelf{"exclude_self"};
 inline constexpr Attribute<bool> kOfNeighbours{"of_neighbours"};
+// The gradients that a soft sum's backward finds. It sets the others to zero.
+inline constexpr Attribute<bool> kOfX1{"of_x1"}, kOfX2{"of_x2"}, kOfWeights{"of_weights"},
+    kOfEps{"of_eps"};
 
 extern const Operator kCdist;
 
@@ -28,5 +31,15 @@ extern const Operator kChamfer;
 // The gradient of `points` from pairs that knn chose. They are its queries and `others` are what it
 // searched, or with kOfNeighbours the other way round.
 extern const Operator kKnnBackward;
+
+// Their eps may have batch dimensions, like the other inputs. Besides the result, softmin gives the
+// two parts of it that its backward takes.
+extern const Operator kSoftmin;
+extern const Operator kKernelSum;
+
+// Every input has all of the batch, so the front ends sum the gradients of those that were
+// broadcast.
+extern const Operator kSoftminBackward;
+extern const Operator kKernelSumBackward;
 
 }  // namespace gradkit

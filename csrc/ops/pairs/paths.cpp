@@ -6,6 +6,7 @@
 #include "ops/pairs/backward/plan.h"
 #include "ops/pairs/batched/plan.h"
 #include "ops/pairs/sinks/nearest/plan.h"
+#include "ops/pairs/sinks/soft/plan.h"
 #include "ops/pairs/sinks/stored.h"
 
 namespace gradkit::pairs {
@@ -91,7 +92,7 @@ bool has_transposed_pairs(const Problem& problem) {
 BackwardPath choose_backward(const Problem& problem) {
   const int64_t coordinates = problem.panels.count;
   const bool has_run_of_columns = problem.sides[kColumns].points.count() >= kRunLength;
-  if (problem.norm == Norm::kTwo && coordinates >= kLeastQuadCoordinates && has_run_of_columns)
+  if (is_euclidean(problem) && coordinates >= kLeastQuadCoordinates && has_run_of_columns)
     return {Sums::kQuads};
   if (coordinates > kMostPairLaneCoordinates || has_few_points(problem))
     return {Sums::kCoordinateLanes};
@@ -109,43 +110,25 @@ std::unique_ptr<Plan> plan_for_given_distances(const Call& call) {
   return plan_backward(problem, choose_backward(problem), call.cache_bytes);
 }
 
-// What a backward reads in place of the caller's distances.
-enum class Substitute {
-  // At p = infinity a term needs the pair's exact maximum, which a 16-bit distance has lost.
-  kMaxima,
-  // One row of kSquareDivisor, for all the rows.
-  kDivisor,
-  // Tiles are laid out by the distances, even where the terms ignore them.
-  kGrad,
-};
-
+// A backward whose distances are not the caller's.
 class SubstitutingPlan final : public Plan {
  public:
-  SubstitutingPlan(Call call, Substitute substitute) : substitute_(substitute) {
+  SubstitutingPlan(Call call, bool finds_maxima) {
     TensorMeta& distances = call.inputs[kDistanceInput];
+    // Tiles are laid out by the distances, even where the terms ignore them.
     distances = call.inputs[kDistanceGradInput];
-    if (substitute != Substitute::kGrad) {
-      distances = contiguous_meta("the distances", compute_dtype(distances.dtype), distances.shape);
+    if (finds_maxima) {
+      distances = contiguous_meta("the float32 distances", DType::kFloat32, distances.shape);
       check_layout(distances);
-    }
-    if (substitute == Substitute::kMaxima) {
       forward_ = plan_cdist({{call.inputs[kX1Input], call.inputs[kX2Input]},
                              {distances},
                              call.attributes,
                              call.threads});
-    } else if (substitute == Substitute::kDivisor) {
-      call.attributes.set(kSquared, false);
-      // A whole row can be read in place, which repays filling it if it is read often.
-      const int repeated = distances.rank() - (size_at(distances, 2) >= kFewRows);
-      for (int dim = 0; dim < repeated; ++dim) distances.strides[dim] = 0;
     }
     backward_ = plan_for_given_distances(call);
     reserve_scratch(
         {std::max(forward_ ? forward_->scratch_bytes() : 0, backward_->scratch_bytes())});
-    if (substitute == Substitute::kGrad) return;
-    dtype_ = distances.dtype;
-    bytes_ = byte_span(distances).last;
-    offset_ = reserve_scratch({bytes_});
+    if (forward_) distances_offset_ = reserve_scratch({byte_span(distances).last});
   }
 
   std::string describe() const override {
@@ -154,32 +137,36 @@ class SubstitutingPlan final : public Plan {
 
  private:
   void execute(const Launch& launch) const override {
-    std::byte* own = launch.scratch + offset_;
-    if (substitute_ == Substitute::kMaxima) {
+    Launch backward = launch;
+    backward.inputs[kDistanceInput] = launch.inputs[kDistanceGradInput];
+    if (forward_) {
+      std::byte* distances = launch.scratch + distances_offset_;
       forward_->run({{launch.inputs[kX1Input], launch.inputs[kX2Input]},
-                     {own},
+                     {distances},
                      launch.scratch,
                      launch.interrupt});
-    } else if (substitute_ == Substitute::kDivisor) {
-      dtype_ == DType::kFloat64 ? fill_with_divisor<double>(own) : fill_with_divisor<float>(own);
+      backward.inputs[kDistanceInput] = distances;
     }
-    Launch backward = launch;
-    backward.inputs[kDistanceInput] =
-        substitute_ == Substitute::kGrad ? launch.inputs[kDistanceGradInput] : own;
     backward_->run(backward);
   }
 
-  template <class T>
-  void fill_with_divisor(std::byte* values) const {
-    std::fill_n(reinterpret_cast<T*>(values), bytes_ / sizeof(T), T(kSquareDivisor));
-  }
-
-  Substitute substitute_;
   std::unique_ptr<Plan> forward_, backward_;
-  // Of the substitute in the scratch.
-  DType dtype_{};
-  int64_t bytes_ = 0, offset_ = 0;
+  int64_t distances_offset_ = 0;
 };
+
+std::unique_ptr<Plan> plan_soft_values(const Call& call, Soft kind) {
+  const Problem problem = fold_soft(call, kind);
+  return plan_soft(call, kind, problem, choose_metric(problem));
+}
+
+// The tiles are measured again with the forward's bits, on which softmin's weights rely.
+std::unique_ptr<Plan> plan_soft_backward(const Call& call, Soft kind) {
+  const Problem problem = fold_soft(call, kind);
+  const bool in_pair_lanes = problem.panels.count <= kMostPairLaneCoordinates &&
+                             problem.sides[kColumns].points.count() >= kRunLength;
+  return plan_soft_gradient(call, kind, problem, choose_metric(problem),
+                            in_pair_lanes ? Sums::kPairLanes : Sums::kCoordinateLanes);
+}
 
 }  // namespace
 
@@ -204,11 +191,11 @@ std::unique_ptr<Plan> plan_cdist(const Call& call) {
 
 std::unique_ptr<Plan> plan_cdist_backward(const Call& call) {
   const TensorMeta& distances = call.inputs[kDistanceInput];
-  if (call.attributes[kSquared])
-    return std::make_unique<SubstitutingPlan>(call, Substitute::kDivisor);
-  if (!distances.present()) return std::make_unique<SubstitutingPlan>(call, Substitute::kGrad);
+  if (!distances.present() || call.attributes[kSquared])
+    return std::make_unique<SubstitutingPlan>(call, false);
+  // At p = infinity a term needs the pair's exact maximum, which a 16-bit distance has lost.
   if (item_size(distances.dtype) == 2 && std::isinf(static_cast<float>(call.attributes[kOrder])))
-    return std::make_unique<SubstitutingPlan>(call, Substitute::kMaxima);
+    return std::make_unique<SubstitutingPlan>(call, true);
   return plan_for_given_distances(call);
 }
 
@@ -233,6 +220,22 @@ std::unique_ptr<Plan> plan_chamfer(const Call& call) {
   // for each task, so those are the smaller cloud.
   const int larger = search.sides[1].points.count() > search.sides[0].points.count();
   return plan_searches(call, search, {{.queries = larger, .metric = metric, .both_ways = true}});
+}
+
+std::unique_ptr<Plan> plan_softmin(const Call& call) {
+  return plan_soft_values(call, Soft::kSoftmin);
+}
+
+std::unique_ptr<Plan> plan_softmin_backward(const Call& call) {
+  return plan_soft_backward(call, Soft::kSoftmin);
+}
+
+std::unique_ptr<Plan> plan_kernel_sum(const Call& call) {
+  return plan_soft_values(call, Soft::kKernelSum);
+}
+
+std::unique_ptr<Plan> plan_kernel_sum_backward(const Call& call) {
+  return plan_soft_backward(call, Soft::kKernelSum);
 }
 
 }  // namespace gradkit::pairs

@@ -17,4 +17,9 @@ std::unique_ptr<Plan> plan_cdist_backward(const Call& call);
 std::unique_ptr<Plan> plan_knn(const Call& call);
 std::unique_ptr<Plan> plan_chamfer(const Call& call);
 
+std::unique_ptr<Plan> plan_softmin(const Call& call);
+std::unique_ptr<Plan> plan_softmin_backward(const Call& call);
+std::unique_ptr<Plan> plan_kernel_sum(const Call& call);
+std::unique_ptr<Plan> plan_kernel_sum_backward(const Call& call);
+
 }  // namespace gradkit::pairs

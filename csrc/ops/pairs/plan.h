@@ -29,6 +29,9 @@ class PairPlan : public Plan {
   // Halves `side`'s tasks until there are `wanted` for each `units`, or each is a single tile.
   static void split_tasks(Problem& problem, Side side, int64_t units, int64_t wanted);
 
+  // Likewise for both sides. Splitting one copies the other's sums, so tasks are kept near square.
+  static void split_near_square(Problem& problem, int64_t units, int64_t wanted);
+
   // Starts `side` off as one task. A task's tiles are always a power of two.
   static void cut_into_tiles(PointSet& side, int64_t tile_points);
 

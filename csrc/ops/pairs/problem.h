@@ -68,9 +68,6 @@ struct Buffer {
   int64_t thread_stride = 0;
 };
 
-// A square's gradient is that of the distance at p = 2, with this in place of the distance.
-inline constexpr double kSquareDivisor = 0.5;
-
 GRADKIT_INLINE int64_t read_index(const std::byte* source, DType dtype) {
   int32_t narrow;
   int64_t index;

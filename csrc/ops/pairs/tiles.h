@@ -3,6 +3,7 @@
 
 #include "ops/pairs/problem.h"
 #include "simd/fixed_power.h"
+#include "simd/lanes.h"
 #include "simd/pack.h"
 #include "simd/prefetch_queue.h"
 #include "simd/storage.h"
@@ -21,6 +22,22 @@ GRADKIT_INLINE void in_batches(const First& first, const Second& second) {
     unroll<kBatch>([&](auto i) GRADKIT_INLINE_LAMBDA { first(Constant<batch * kBatch + i>{}); });
     unroll<kBatch>([&](auto i) GRADKIT_INLINE_LAMBDA { second(Constant<batch * kBatch + i>{}); });
   });
+}
+
+template <class T>
+inline constexpr int kBlockVectors = kBlock / kLanes<T>;
+
+// Adds the second half of the block's lanes to the first, until one is left.
+template <class V, int vectors>
+GRADKIT_INLINE LaneOf<V> fold_lanes(V (&block)[vectors]) {
+  constexpr int kWidth = kLanes<LaneOf<V>>;
+  unroll<__builtin_ctz(kBlock)>([&](auto halvings) GRADKIT_INLINE_LAMBDA {
+    constexpr int kHalf = kBlock / 2 >> halvings;
+    unroll<kHalf / kWidth>([&](auto v)
+                               GRADKIT_INLINE_LAMBDA { block[v] += block[v + kHalf / kWidth]; });
+    if constexpr (kHalf < kWidth) block[0] += shuffle<partner_lane<kHalf>>(block[0], block[0]);
+  });
+  return block[0][0];
 }
 
 inline constexpr int kPassDepth = pairwise_depth(kPassLength / kRunLength);

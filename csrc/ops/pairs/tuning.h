@@ -42,6 +42,10 @@ inline constexpr int64_t kLeastQuadCoordinates = 64;
 // Quads take longer to weigh and less time to add than other terms, so their panels are longer.
 inline constexpr int64_t kQuadPanelCoordinates = 256;
 
+// The rows of a tile of softmin or kernel_sum. With the most columns, its distances fill an L1
+// cache.
+inline constexpr int64_t kSoftTileRows = 16;
+
 // ---- The rest change only the speed. Threads and tasks:
 
 // Coordinate differences that a thread handles in about the time it takes to wake.
@@ -167,6 +171,13 @@ inline constexpr int64_t kLoneRowAllowances = 8;
 // in coordinates.
 inline constexpr int64_t kChosenPairOverhead = 100;
 inline constexpr double kChosenGrain = 100'000;
+
+// ---- Softmin and kernel_sum:
+
+// Their rows are padded to this many columns, whose exponentials overlap.
+inline constexpr int64_t kSoftStep = 2 * kBlock;
+// An exponential costs about as much as the rest of a pair of few coordinates.
+inline constexpr double kSoftPairCost = 2;
 
 }  // namespace gradkit::pairs
 

@@ -73,14 +73,14 @@ def start(
 
 
 def _check_device(operator: Operator, name: str, operand: Any, device: torch.device) -> None:
-    """Indices may stay on the host, where they can be checked."""
+    """Indices and eps may stay on the host, where they can be checked."""
     function, first = operator.name, operator.inputs[0]
     if not isinstance(operand, torch.Tensor):
-        if operand is None or name in operator.indices:
+        if operand is None or name in operator.host_inputs:
             return
         found = "is not a PyTorch tensor"
     elif operand.device != device:
-        if name in operator.indices and operand.is_cpu:
+        if name in operator.host_inputs and operand.is_cpu:
             return
         found = f"is on {operand.device}"
     elif operand.is_cuda and operand.data_ptr() % operand.element_size():

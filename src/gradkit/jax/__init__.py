@@ -14,6 +14,7 @@ from gradkit.jax._cdist import cdist
 from gradkit.jax._columns import col2im, im2col
 from gradkit.jax._grouped_bias import grouped_bias_add
 from gradkit.jax._nearest import chamfer, knn
+from gradkit.jax._soft import kernel_sum, softmin
 from gradkit.jax._swiglu import silu_mul, swiglu
 from gradkit.jax._unfold import unfold
 
@@ -23,8 +24,10 @@ __all__ = [
     "col2im",
     "grouped_bias_add",
     "im2col",
+    "kernel_sum",
     "knn",
     "silu_mul",
+    "softmin",
     "swiglu",
     "unfold",
 ]

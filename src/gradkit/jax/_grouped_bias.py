@@ -1,5 +1,6 @@
 """A bias for each group of consecutive rows."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -106,6 +107,16 @@ def _owners(group_idx: jax.Array, rows: int, *, counts: bool, padded: bool) -> A
     valid = ordered & (bounds[-1] <= rows if padded else bounds[-1] == rows)
     endings = jax.ops.segment_sum(jnp.ones_like(ends), ends, rows + 1)
     return jnp.cumsum(endings)[:rows], jnp.where(valid, 1.0, jnp.nan)
+
+
+def summed_in_order(shape: Shape, gradient: jax.Array) -> jax.Array:
+    """The transpose of broadcasting an array of that shape and rank, in the kernels' order."""
+    summed = [axis for axis, size in enumerate(shape) if size != gradient.shape[axis]]
+    if not summed:
+        return gradient
+    count = math.prod(gradient.shape[axis] for axis in summed)
+    rows = jnp.moveaxis(gradient, summed, range(len(summed))).reshape(1, count, math.prod(shape))
+    return _sum(rows, None, counts=False, padded=False)[0].reshape(shape)
 
 
 class GroupedBiasAdd(Forward):

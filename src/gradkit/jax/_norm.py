@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -68,3 +69,16 @@ def slope(d: jax.Array, distances: jax.Array | None, p: float, squared: bool) ->
         return jnp.where(apart, ratio, 0)
     live = apart & (d != 0)
     return jnp.sign(d) * jnp.where(live, jnp.abs(jnp.where(live, ratio, 1)) ** (p - 1), 0)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1, 2))
+def differentiable_norm(d: jax.Array, p: float, squared: bool) -> jax.Array:
+    return norm(d, p, squared)
+
+
+@differentiable_norm.defjvp
+def _norm_jvp(
+    p: float, squared: bool, primals: tuple[jax.Array], steps: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    distances = differentiable_norm(*primals, p, squared)
+    return distances, (slope(*primals, distances, p, squared) * steps[0]).sum(-1)

@@ -6,6 +6,7 @@ from gradkit.torch._grouped_bias import grouped_bias_add
 from gradkit.torch._nearest import chamfer, knn
 from gradkit.torch._patch import CallCounts, Patch, patch, unpatch
 from gradkit.torch._patch_model import patch_model
+from gradkit.torch._soft import kernel_sum, softmin
 from gradkit.torch._swiglu import SwiGLU, silu_mul, swiglu
 from gradkit.torch._unfold import unfold
 
@@ -18,10 +19,12 @@ __all__ = [
     "col2im",
     "grouped_bias_add",
     "im2col",
+    "kernel_sum",
     "knn",
     "patch",
     "patch_model",
     "silu_mul",
+    "softmin",
     "swiglu",
     "unfold",
     "unpatch",

@@ -51,6 +51,11 @@ def cdist(
     return result
 
 
+def unrounded_distances(x1: Tensor, x2: Tensor, p: float, squared: bool) -> Tensor:
+    distances: Tensor = _cdist(x1, x2, p, True, squared)
+    return distances
+
+
 def norm_of(d: Tensor, p: float, squared: bool) -> Norm:
     """Around differences (..., n, M) that are not those of every pair."""
     origin = d.new_zeros(1, d.shape[-1])

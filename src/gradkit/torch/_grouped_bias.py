@@ -1,5 +1,6 @@
 """A bias for each group of consecutive rows."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,6 +43,18 @@ def grouped_bias_add(
         return _sharding.grouped_bias_add(_add, x, bias, index, counts, padded)
     result: Tensor = _add(x, bias, index, counts, padded)
     return result
+
+
+def summed_to(gradient: Tensor, shape: Shape) -> Tensor:
+    """`sum_to_size`, in an order that does not depend on the threads."""
+    sizes = (1,) * (gradient.ndim - len(shape)) + tuple(shape)
+    summed = [dim for dim, size in enumerate(sizes) if size != gradient.shape[dim]]
+    if not summed:
+        return gradient.reshape(shape)
+    rows = gradient.permute(*summed, *[dim for dim in range(gradient.ndim) if dim not in summed])
+    count = math.prod(gradient.shape[dim] for dim in summed)
+    total: Tensor = _add_grad(rows.reshape(1, count, math.prod(shape)), None, False, False)
+    return total.reshape(shape)
 
 
 def _batch_as_rows(rows: Tensor, group_idx: Tensor, counts: bool, padded: bool) -> Tensor:

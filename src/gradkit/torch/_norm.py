@@ -47,6 +47,10 @@ class Norm:
         """The change in each distance when the differences move by `step`."""
         return (self._slope * step).sum(-1)
 
+    def gradient(self, grad: Tensor) -> Tensor:
+        """That of the differences, from the distances'."""
+        return self._slope * grad.unsqueeze(-1)
+
     def curvature(self, grad: Tensor, step: Tensor) -> Tensor:
         """`grad` times the Hessian times `step`. It is symmetric, so it serves both modes."""
         if self._is_squared:

@@ -5,7 +5,6 @@ k candidates for each query, and all pick the same k. Only if both clouds are sh
 dimension does a cloud move, and then it is the smaller.
 """
 
-import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -121,8 +120,8 @@ class _Shards:
         distances, indices = distances.gather(-1, slots), indices.gather(-1, slots)
         local = indices - first_point
         local = torch.where((local >= 0) & (local < points.shape[-2]), local, -1)
-        share = functools.partial(self.split.shared, label=other)
-        return _WithGradients.apply(queries, points, distances, local, p, squared, share), indices
+        distances = _WithGradients.apply(queries, points, distances, local, p, squared)
+        return self.split.contribution(distances, other), indices
 
 
 class _WithGradients(torch.autograd.Function):
@@ -130,7 +129,7 @@ class _WithGradients(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Tensor:
-        *tensors, ctx.p, ctx.squared, ctx.share = args
+        *tensors, ctx.p, ctx.squared = args
         ctx.save_for_backward(*tensors)
         distances: Tensor = tensors[2].clone()
         return distances
@@ -138,6 +137,6 @@ class _WithGradients(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
         queries, points, *found = ctx.saved_tensors
-        pairs = ctx.share(*grads) if torch.is_grad_enabled() else grads[0], *found
+        pairs = *grads, *found
         own = _chosen.gradients(ctx.needs_input_grad, queries, points, pairs, ctx.p, ctx.squared)
-        return *own, None, None, None, None, None
+        return *own, None, None, None, None

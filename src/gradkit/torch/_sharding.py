@@ -69,12 +69,10 @@ def cdist(operation: Operation, x1: Tensor, x2: Tensor, p: float, squared: bool)
     return split.join(local, [*batch_labels(whole, batch), "P", "Q"], whole)
 
 
-def batch_labels(points: Tensor, batch: Sequence[int]) -> Labels:
-    """For all but the last two dimensions, counted from the end. A broadcast one stays whole."""
-    return [
-        axis if points.shape[axis - 2] == batch[axis] else None
-        for axis in range(2 - points.ndim, 0)
-    ]
+def batch_labels(tensor: Tensor, batch: Sequence[int], own_dims: int = 2) -> Labels:
+    """For all but its own last dimensions, counted from the end. A broadcast one stays whole."""
+    axes = range(own_dims - tensor.ndim, 0)
+    return [axis if tensor.shape[axis - own_dims] == batch[axis] else None for axis in axes]
 
 
 def grouped_bias_add(
@@ -122,15 +120,18 @@ class Split:
     def join(self, local: Tensor, axes: Labels, whole: Tensor, *, merged: bool = False) -> Tensor:
         """`merged` says that the ranks have already agreed on what each reduced label gives."""
         placements = self._placements(axes, Replicate() if merged else Partial())
+        local = self._contribution(
+            local, [x if x.is_partial() else Replicate() for x in placements]
+        )
         return DTensor.from_local(
             local, self._mesh, placements, run_check=False, shape=whole.shape, stride=whole.stride()
         )
 
-    def shared(self, local: Tensor, label: Hashable) -> Tensor:
-        """A tensor that `label`'s shards all hold and each use, so that its gradient is a sum."""
-        parts = [Partial() if chosen == label else Replicate() for chosen in self._chosen]
-        whole = DTensor.from_local(local, self._mesh, [Replicate()] * len(parts), run_check=False)
-        return whole.to_local(grad_placements=parts)
+    def contribution(self, local: Tensor, label: Hashable) -> Tensor:
+        """Marks a rank's part of a sum over `label`, whose gradient all those ranks get whole."""
+        return self._contribution(
+            local, [Partial() if chosen == label else Replicate() for chosen in self._chosen]
+        )
 
     def cuts(self, label: Hashable) -> bool:
         return label in self._chosen
@@ -152,6 +153,27 @@ class Split:
 
     def start(self, label: Hashable, length: int) -> int:
         return self._stretch(label, length)[0]
+
+    def _contribution(self, local: Tensor, parts: Sequence[Placement]) -> Tensor:
+        """Each rank uses that gradient, so a second derivative is summed over them again.
+
+        DTensor would take it for the same on all. A compiled graph has no second derivative.
+        """
+        if torch.compiler.is_compiling() or not (
+            local.requires_grad and any(x.is_partial() for x in parts)
+        ):
+            return local
+
+        def used_by_all(grad: Tensor | None) -> Tensor | None:
+            if grad is None or not grad.requires_grad:
+                return grad
+            whole = DTensor.from_local(
+                grad, self._mesh, [Replicate()] * len(parts), run_check=False
+            )
+            return whole.to_local(grad_placements=parts)
+
+        local.register_hook(used_by_all)
+        return local
 
     def _stretch(self, label: Hashable, length: int) -> tuple[int, int]:
         """This rank's shard's start and length. Each mesh dimension cuts as `torch.chunk` does."""

@@ -149,7 +149,7 @@ def check_devices(operator: Operator, operands: Sequence[Tensor | None]) -> None
     first = operands[0]
     assert first is not None
     for name, tensor in zip(operator.inputs, operands, strict=True):
-        if tensor is None or (name in operator.indices and tensor.is_cpu):
+        if tensor is None or (name in operator.host_inputs and tensor.is_cpu):
             continue
         if tensor.device != first.device:
             raise TypeError(

@@ -1,13 +1,9 @@
 #include "ops/pairs/backward/terms.h"
 #include "ops/pairs/backward/tile.h"
-#include "simd/lanes.h"
 #include "simd/pairwise.h"
 
 namespace gradkit::GRADKIT_ISA {
 namespace {
-
-template <class T>
-constexpr int kBlockVectors = kBlock / kLanes<T>;
 
 // The coordinates of one pass over a row's pairs: as many as have registers for their sums beside
 // the ten that weighing takes. Costly arithmetic dwarfs the weighing that each pass repeats.
@@ -16,19 +12,6 @@ constexpr int kPassCoordinates =
     !kFillsRegisters || Term::kCost != Cost::kCheap
         ? 1
         : lesser<int>(kMostPairLaneCoordinates, ceil_div(kRegisters - 10, kBlockVectors<T>));
-
-// Adds the second half of the block's lanes to the first, until one is left.
-template <class V, int vectors>
-GRADKIT_INLINE LaneOf<V> fold_lanes(V (&block)[vectors]) {
-  constexpr int kWidth = kLanes<LaneOf<V>>;
-  unroll<__builtin_ctz(kBlock)>([&](auto halvings) GRADKIT_INLINE_LAMBDA {
-    constexpr int kHalf = kBlock / 2 >> halvings;
-    unroll<kHalf / kWidth>([&](auto v)
-                               GRADKIT_INLINE_LAMBDA { block[v] += block[v + kHalf / kWidth]; });
-    if constexpr (kHalf < kWidth) block[0] += shuffle<partner_lane<kHalf>>(block[0], block[0]);
-  });
-  return block[0][0];
-}
 
 // One pass over one row's pairs, for a few coordinates.
 template <class Term, class T>

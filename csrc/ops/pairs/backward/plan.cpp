@@ -107,13 +107,7 @@ class BackwardPlan final : public PairPlan {
         rows.tasks.size /= 2;
     }
     if (both_) {
-      // Splitting one side copies the other's gradient, so keep the tasks near square.
-      const auto points = [](const PointSet& side) {
-        return side.tasks.size > 1 ? side.tasks.size * side.tiles.size : 0;
-      };
-      for (int64_t tasks = 2; tasks < 2 * wanted; tasks *= 2) {
-        split_tasks(work_, points(rows) >= points(columns) ? kRows : kColumns, units, tasks);
-      }
+      split_near_square(work_, units, wanted);
     } else {
       // Splitting the side whose gradient is wanted needs no partial sums, so it goes further.
       const Side first = rows.output != kNotWanted ? kRows : kColumns;

@@ -135,7 +135,10 @@ class SideSums {
       if (!weights_.is_rare(row, column)) continue;
       V weights[kPairPlanes] = {};
       weights[kDistanceGradPlane] = splat(read<T>(tile_.grad.row(row) + column * kItemBytes<T>));
-      weights[kDistancePlane] = splat(read<T>(tile_.distances.row(row) + column * kItemBytes<T>));
+      weights[kDistancePlane] =
+          splat(tile_.norm == Norm::kSquared
+                    ? T(kSquareDivisor)
+                    : read<T>(tile_.distances.row(row) + column * kItemBytes<T>));
       Guarded<TwoTerm>::weigh(weights[kDistanceGradPlane], weights[kDistancePlane], tile_.order,
                               weights);
       const V d = a - read<V>(tile_.points[1 - side].row(other) + offset);

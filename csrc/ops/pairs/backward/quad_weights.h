@@ -101,7 +101,9 @@ class QuadWeights {
   GRADKIT_INLINE void weigh_row(int64_t row, V& least, V& total) {
     const std::byte *grad = tile_.grad.row(row), *distances = tile_.distances.row(row);
     const int64_t columns = tile_.columns;
+    const bool is_squared = tile_.norm == Norm::kSquared;
     const auto weigh = [&](int64_t column, V g, V c) GRADKIT_INLINE_LAMBDA {
+      if (is_squared) c = splat(T(kSquareDivisor));
       V weights = g / c;
       const V sizes = abs(weights);
       if constexpr (guarded) {

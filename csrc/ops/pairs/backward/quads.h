@@ -18,6 +18,9 @@
 
 namespace gradkit::GRADKIT_ISA {
 
+// A square's term is that of the distance, with this in place of the distance.
+inline constexpr double kSquareDivisor = 0.5;
+
 // Weights and coordinates up to this size make products that cannot tip any sum into overflow.
 template <class T>
 inline constexpr T kLargestInQuad = T(sizeof(T) == 4 ? 0x1p47 : 0x1p480);

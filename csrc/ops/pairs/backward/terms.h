@@ -184,6 +184,25 @@ struct TwoTerm : TermDefaults {
   }
 };
 
+struct SquaredTerm : TermDefaults {
+  static constexpr bool kReadsDistance = false;
+  static constexpr bool kDividesByDistance = false;
+
+  template <class V>
+  GRADKIT_INLINE static auto weigh(V g, V, OrderOf<V>, V* weights) {
+    weights[0] = g + g;
+    return ~(abs(weights[0]) <= Format<LaneOf<V>>::kLargest);
+  }
+  template <class V>
+  GRADKIT_INLINE static Factors<V> factors(V d, const V* weights, OrderOf<V>) {
+    return {weights[0], d};
+  }
+  template <class V>
+  static Factors<V> careful_factors(V d, V g, V, OrderOf<V>) {
+    return {g, d + d};
+  }
+};
+
 struct ThreeTerm : TermDefaults {
   template <class V>
   GRADKIT_INLINE static auto weigh(V g, V c, OrderOf<V>, V* weights) {
@@ -376,8 +395,9 @@ GRADKIT_INLINE void with_term(pairs::Norm norm, const Body& body) {
     case Norm::kOneAndHalf:
       return body(OneAndHalfTerm{});
     case Norm::kTwo:
-    case Norm::kSquared:
       return body(TwoTerm{});
+    case Norm::kSquared:
+      return body(SquaredTerm{});
     case Norm::kThree:
       return body(ThreeTerm{});
     case Norm::kInfinity:

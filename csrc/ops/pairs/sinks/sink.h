@@ -28,4 +28,17 @@ class Sink {
   ~Sink() = default;
 };
 
+// The sum of term(i) for each i below `count`, in the standard order.
+template <class Term>
+double sum_in_float64(int64_t count, const Term& term) {
+  double sum[] = {0}, stack[64];
+  for (int64_t first = 0; first < count; first += kRunLength) {
+    sum[0] = 0;
+    const int64_t end = lesser(count, first + kRunLength);
+    for (int64_t i = first; i < end; ++i) sum[0] += term(i);
+    add_pairwise(sum, first / kRunLength, end == count, stack);
+  }
+  return sum[0];
+}
+
 }  // namespace gradkit::GRADKIT_ISA

@@ -183,9 +183,7 @@ void write_gradients(const ChosenWork& work, const Cloud& cloud, Range points, R
       other.open(cloud.at(kOthers, repeat, neighbour, coordinates.first));
       const V g = broadcast_from<T>(cloud.at(kChosenGrad, repeat, query, slot),
                                     work.layouts[kChosenGrad].dtype);
-      const T c = work.norm == Norm::kSquared
-                      ? T(kSquareDivisor)
-                      : read<T>(cloud.at(kChosenDistances, repeat, query, slot));
+      const T c = read<T>(cloud.at(kChosenDistances, repeat, query, slot));
       add(own, other, g, splat(c), order, coordinates.count, sums);
       return true;
     });

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "ops/pairs/tiles.h"
-#include "simd/lanes.h"
 
 namespace gradkit::GRADKIT_ISA {
 

@@ -217,17 +217,11 @@ class Search {
   const Walk<T> walk_;
 };
 
-// In float64 and the standard order, so that no sum of float32 distances overflows.
+// No sum of float32 distances overflows float64.
 template <class T>
 double mean_of(const std::byte* distances, int64_t count, int64_t stride) {
-  double sum[] = {0}, stack[64];
-  for (int64_t first = 0; first < count; first += kRunLength) {
-    sum[0] = 0;
-    const int64_t end = lesser(count, first + kRunLength);
-    for (int64_t i = first; i < end; ++i) sum[0] += read<T>(distances + i * stride);
-    add_pairwise(sum, first / kRunLength, end == count, stack);
-  }
-  return sum[0] / static_cast<double>(count);
+  return sum_in_float64(count, [&](int64_t i) { return read<T>(distances + i * stride); }) /
+         static_cast<double>(count);
 }
 
 template <class T>
