@@ -95,11 +95,12 @@ void absent_thread() {
   for (int i = 0; i < 100; ++i) count_tasks(2, 10);
 }
 
+// The first task is instant, so a loop of three looks short however late the sleeps end.
 int tasks_helped_with(int64_t tasks, std::chrono::microseconds each) {
   std::atomic<int> helped{0};
-  parallel_for(2, tasks, nullptr, [&](int64_t, const Worker& worker) {
+  parallel_for(2, tasks, nullptr, [&](int64_t task, const Worker& worker) {
     helped += worker.index() != 0;
-    std::this_thread::sleep_for(each);
+    if (task > 0) std::this_thread::sleep_for(each);
   });
   return helped;
 }
@@ -107,15 +108,12 @@ int tasks_helped_with(int64_t tasks, std::chrono::microseconds each) {
 void stalled_team() {
   on_every_thread(2, nullptr, [](const Worker&) {});
   on_every_thread(2, nullptr, [](const Worker& worker) {
-    if (worker.index() == 1) std::this_thread::sleep_for(200ms);
+    if (worker.index() == 1) std::this_thread::sleep_for(300ms);
   });
-  // The first task alone decides, and it may be held up on a busy machine.
-  int alone = 0;
-  for (int i = 0; i < 5; ++i) alone += tasks_helped_with(2, 1ms) == 0;
-  require(alone >= 2, "short loops run alone after a stall");
+  require(tasks_helped_with(3, 5ms) == 0, "a short loop runs alone after a stall");
   require(tasks_helped_with(40, 5ms) > 0, "a long loop still gets its team");
   int helped = 0;
-  for (int i = 0; i < 1000 && helped == 0; ++i) helped = tasks_helped_with(2, 1ms);
+  for (int i = 0; i < 1000 && helped == 0; ++i) helped = tasks_helped_with(3, 1ms);
   require(helped > 0, "short loops get their team back");
 }
 
