@@ -24,7 +24,8 @@ check-manylinux: ## Try those wheels on glibc 2.28 with no libgomp, and beside P
 # Python's headers are those of Linux, so this shows that the code compiles and links, and no more.
 # Unasked, zig would add a sanitizer, and take several times as long.
 HEADERS_FROM := $(PORTABLE)/python3.12
-check-macos: $(PORTABLE)/tools/.created $(HEADERS_FROM)/.created
+MACOS_NUMPY := $(PORTABLE)/macos-numpy
+check-macos: $(PORTABLE)/tools/.created $(HEADERS_FROM)/.created $(MACOS_NUMPY)/.created
 check-macos: ## Cross-compile and link everything for macOS on Arm
 	@$(TOOLS) cmake -S . -B build/macos -G Ninja -DGRADKIT_WERROR=ON -DCMAKE_BUILD_TYPE=None \
 	  -DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_SYSTEM_PROCESSOR=arm64 \
@@ -33,10 +34,15 @@ check-macos: ## Cross-compile and link everything for macOS on Arm
 	  -DCMAKE_CXX_LINKER_LAUNCHER=$(CURDIR)/scripts/link_with_zig \
 	  -DPython_EXECUTABLE=$(HEADERS_FROM)/bin/python \
 	  -DPython_INCLUDE_DIR=$(HEADERS_FROM)/include/python3.12 \
-	  -DPython_NumPy_INCLUDE_DIR=$(HEADERS_FROM)/lib/python3.12/site-packages/numpy/_core/include \
+	  -DPython_NumPy_INCLUDE_DIR=$(MACOS_NUMPY)/numpy/_core/include \
 	  -DSKBUILD_SABI_COMPONENT=Development.SABIModule > /dev/null
 	@$(TOOLS) MAKEFLAGS= ninja --quiet -j $$(nproc) -C build/macos
 	@ls build/macos/*.dylib build/macos/*.so
+
+$(MACOS_NUMPY)/.created: $(HEADERS_FROM)/.created
+	@$(HEADERS_FROM)/bin/python $(PIP) install --root-user-action=ignore --no-compile --upgrade \
+	  --platform macosx_11_0_arm64 --only-binary :all: --target $(@D) numpy
+	@touch $@
 
 FROM_DIST := --no-index --no-deps --force-reinstall --find-links dist gradkit
 
