@@ -12,13 +12,18 @@ from triton_calls import (
     cdist,
     cdist_backward,
     cdist_backward_both,
+    chamfer,
     col2im,
     dense,
     dense_grad,
     grouped,
     grouped_grad,
     im2col,
+    knn,
     meta,
+    neighbours_grad,
+    queries_grad,
+    ragged_knn,
     swiglu,
     swiglu_grad,
     transposed_silu_mul_grad,
@@ -50,6 +55,7 @@ FLOAT64_SEED = "rcp.approx.ftz.f64"
 
 GROUPED = [(grouped, "float16"), (grouped_grad, "bfloat16")]
 SHARED_SUM = (cdist_backward, "float32", 1.7, 64, 4096)
+RAGGED = (ragged_knn, "float32", "squared", 16, 1024, 1024, 3, 2)
 EVERY_KERNEL = [
     (swiglu, "float16"),
     (swiglu_grad, "bfloat16"),
@@ -59,6 +65,9 @@ EVERY_KERNEL = [
     (col2im, "bfloat16"),
     (cdist, "float32", 2.0),
     SHARED_SUM,
+    RAGGED,
+    (chamfer, "bfloat16", "squared", 100, 100),
+    (neighbours_grad, "float32", 2.0),
 ]
 
 # A marked integer argument of 1 becomes a constant, and one from 2^31 up an int64. The interpreter
@@ -77,6 +86,15 @@ SPECIAL_ARGUMENTS = [
     (cdist_backward, "float64", 3.0, 1, 1, 1),
     (cdist_backward, "float32", math.inf, 1, 1, 1),
     (grouped_grad, "float16", 2**32, 128, 1),
+]
+
+PAIR_KINDS = [
+    ("float32", 2.0),
+    ("float32", 1.7),
+    ("float16", 1.5),
+    ("bfloat16", math.inf),
+    ("float64", 2.0),
+    ("float64", 1.7),
 ]
 
 WHOLE_MATRIX = [
@@ -137,6 +155,18 @@ WHOLE_MATRIX = [
         for width in (3, 16, 32)
     ),
     (cdist, "float64", 3.0, 1023, 1021, 5),
+    *(
+        (build, dtype, p, *sizes)
+        for dtype, p in PAIR_KINDS
+        for build, *sizes in [
+            (chamfer,),
+            (knn, 16),
+            (ragged_knn, 100, 1021, 1021, 127, 3),
+            (knn, 32, 1, 2**32, 16),
+            (queries_grad, 100, 1021, 1021, 127),
+            (neighbours_grad, 1, 2**32, 100, 64),
+        ]
+    ),
     *((broadcast_cdist_backward, "float32", p) for p in (0.5, 3.0, 1.7, math.inf)),
 ]
 
@@ -206,6 +236,12 @@ def test_group_ends_are_asserted_in_a_normal_build(architecture, call):
     assert len(re.findall(r'tt\.assert .*"gradkit: group_idx', kernel.asm["ttir"])) == 2
 
 
+def test_lengths_are_asserted_in_a_normal_build():
+    kernel = compiled(90, *RAGGED)[0]
+    assert len(re.findall(r"call\S*\s+__assertfail", kernel.asm["ptx"])) == 2
+    assert len(re.findall(r'tt\.assert .*"gradkit: lengths', kernel.asm["ttir"])) == 2
+
+
 @pytest.mark.parametrize("call", EVERY_KERNEL[:5], ids=lambda call: call[0].__name__)
 def test_memory_bound_kernels_load_16_bytes_a_thread(call):
     used = instructions(compiled(90, *call)[0])
@@ -223,7 +259,8 @@ def test_a_launch_passes_what_the_compiled_code_assumes(call):
         passed = dict(leaves(arguments))
         types = dict(leaves(tuple(source.signature.values())))
         assert passed.keys() == types.keys()
-        assert {path: passed[path] for path in source.constants} == source.constants
+        for path, constant in source.constants.items():
+            assert passed[path] in (constant, constant or 0)  # An absent tensor's address is 0.
         parameters = re.search(r"tt\.func public .*", kernel.asm["ttir"])[0].split("%")[1:]
         values = [value for path, value in passed.items() if path not in source.constants]
         for parameter, value in zip(parameters, values, strict=True):

@@ -22,6 +22,16 @@ def cdist(dtype, p, width, most_batches=1):
     return step
 
 
+def nearest(dtype, k, width, most_batches=1):
+    def step(size):
+        sizes = size(4096), size(65536), width, size(most_batches)
+        searches = calls.knn, calls.queries_grad, calls.neighbours_grad
+        made = [build(dtype, 2.0, k, *sizes) for build in searches]
+        return [*made, calls.chamfer(dtype, 2.0, *sizes)] if k == 1 else made
+
+    return step
+
+
 def grouped(dtype, width):
     def step(size):
         sizes = size(65536), width, size(256)
@@ -59,6 +69,8 @@ WORKLOADS = {
     "cdist, 16 wide": cdist("float32", 1.0, 16),
     "cdist, 128 wide": cdist("float32", 2.0, 128),
     "cdist, 768 wide": cdist("bfloat16", 2.0, 768),
+    "nearest, Chamfer": nearest("float32", 1, 3, most_batches=32),
+    "nearest, 128 wide": nearest("bfloat16", 20, 128),
     "grouped, experts": grouped("bfloat16", 2880),
     "grouped, narrow": grouped("float32", 30),
     "grouped, dense": dense,

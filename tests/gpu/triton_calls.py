@@ -92,3 +92,31 @@ def broadcast_cdist_backward(dtype, p):
 def transposed_silu_mul_grad(dtype):
     plain, turned = meta(dtype, 7, 333, 1001), meta(dtype, 1001, 333, 7).permute(2, 1, 0)
     return "silu_mul_grad", (plain, turned, plain), (plain, plain)
+
+
+def knn(dtype, p, k=16, rows=1024, columns=4096, width=3, *batch, ragged=False, exclude_self=False):
+    points = meta(dtype, *batch, rows, width), meta(dtype, *batch, columns, width)
+    lengths = (meta("int64", *batch), meta("int32", *batch)) if ragged else (None, None)
+    wide = "float64" if dtype == "float64" else "float32"
+    found = meta(wide, *batch, rows, k), meta("int64", *batch, rows, k)
+    return "knn", (*points, *lengths), found, (k, *order(p), exclude_self, True)
+
+
+def ragged_knn(*args):
+    return knn(*args, ragged=True, exclude_self=True)
+
+
+def chamfer(dtype, p, rows=1024, columns=1024, width=3, *batch):
+    _, inputs, found, _ = knn(dtype, p, 1, rows, columns, width, *batch)
+    found = [like.new_empty(*batch, rows + columns) for like in found]
+    return "chamfer", inputs, (*found, meta(dtype, *batch)), order(p)
+
+
+def queries_grad(dtype, p, *sizes):
+    _, (x1, x2, *_), (distances, indices), _ = knn(dtype, p, *sizes)
+    return "knn_backward", (x1, x2, distances, distances, indices), (x1,), order(p)
+
+
+def neighbours_grad(*args):
+    name, (x1, x2, *pairs), _, attributes = queries_grad(*args)
+    return name, (x2, x1, *pairs), (x2,), (*attributes, True)

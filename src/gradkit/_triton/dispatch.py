@@ -8,7 +8,16 @@ import torch
 
 from gradkit._native import Operator
 from gradkit._torch_tensors import DTYPES, allocate, export_capsule
-from gradkit._triton import cdist_backward, cdist_forward, columns, grouped_bias, swiglu, unfold
+from gradkit._triton import (
+    cdist_backward,
+    cdist_forward,
+    columns,
+    grouped_bias,
+    nearest,
+    nearest_backward,
+    swiglu,
+    unfold,
+)
 
 # Each has an operator's name, and takes its inputs, its outputs and then its attributes.
 KERNELS: dict[str, Callable[..., None]] = {
@@ -21,6 +30,9 @@ KERNELS: dict[str, Callable[..., None]] = {
         columns.im2col,
         grouped_bias.grouped_bias_add,
         grouped_bias.grouped_bias_add_grad,
+        nearest.chamfer,
+        nearest.knn,
+        nearest_backward.knn_backward,
         swiglu.silu_mul,
         swiglu.silu_mul_grad,
         swiglu.swiglu,

@@ -32,7 +32,7 @@ def ends_on_device(
             # A count that is negative, or makes the sum wrap, gives ends that `check_ends` refuses.
             return group_idx.cumsum(0, dtype=torch.int64) if counts else group_idx
         group_idx = np.empty(0, np.int64)
-    entries = _host_copy(group_idx)
+    entries = host_copy(group_idx)
     check_entries(operators[function], entries, len(rows), (counts, padded), len(entries))
     ends = torch.from_numpy(entries.cumsum() if counts else entries)
     return (
@@ -40,7 +40,7 @@ def ends_on_device(
     )
 
 
-def _host_copy(group_idx: Any) -> npt.NDArray[np.int64]:
+def host_copy(group_idx: Any) -> npt.NDArray[np.int64]:
     if not isinstance(group_idx, np.ndarray):
         capsule = export_capsule(group_idx) if isinstance(group_idx, torch.Tensor) else group_idx
         group_idx = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
