@@ -31,6 +31,8 @@ check-macos: ## Cross-compile and link everything for macOS on Arm
 	  -DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_SYSTEM_PROCESSOR=arm64 \
 	  -DCMAKE_CXX_COMPILER="$(PORTABLE)/tools/bin/python-zig;c++;--target=aarch64-macos.11.0" \
 	  -DCMAKE_CXX_FLAGS="-fno-sanitize=undefined -g0" \
+	  -DCMAKE_CXX_ARCHIVE_CREATE="$(PORTABLE)/tools/bin/python-zig ar --format=darwin rcs <TARGET> <OBJECTS>" \
+	  -DCMAKE_RANLIB=/bin/true \
 	  -DCMAKE_CXX_LINKER_LAUNCHER=$(CURDIR)/scripts/link_with_zig \
 	  -DPython_EXECUTABLE=$(HEADERS_FROM)/bin/python \
 	  -DPython_INCLUDE_DIR=$(HEADERS_FROM)/include/python3.12 \
