@@ -19,11 +19,15 @@ from triton_calls import (
     grouped,
     grouped_grad,
     im2col,
+    kernel_sum,
+    kernel_sum_backward,
     knn,
     meta,
     neighbours_grad,
     queries_grad,
     ragged_knn,
+    softmin,
+    softmin_backward,
     swiglu,
     swiglu_grad,
     transposed_silu_mul_grad,
@@ -56,6 +60,7 @@ FLOAT64_SEED = "rcp.approx.ftz.f64"
 GROUPED = [(grouped, "float16"), (grouped_grad, "bfloat16")]
 SHARED_SUM = (cdist_backward, "float32", 1.7, 64, 4096)
 RAGGED = (ragged_knn, "float32", "squared", 16, 1024, 1024, 3, 2)
+SOFTMIN = (softmin, "float32", "squared")
 EVERY_KERNEL = [
     (swiglu, "float16"),
     (swiglu_grad, "bfloat16"),
@@ -68,6 +73,8 @@ EVERY_KERNEL = [
     RAGGED,
     (chamfer, "bfloat16", "squared", 100, 100),
     (neighbours_grad, "float32", 2.0),
+    SOFTMIN,
+    (kernel_sum_backward, "bfloat16", "squared", 8),
 ]
 
 # A marked integer argument of 1 becomes a constant, and one from 2^31 up an int64. The interpreter
@@ -165,6 +172,13 @@ WHOLE_MATRIX = [
             (knn, 32, 1, 2**32, 16),
             (queries_grad, 100, 1021, 1021, 127),
             (neighbours_grad, 1, 2**32, 100, 64),
+            (softmin,),
+            (softmin, 1, 2**32, 127),
+            (kernel_sum, 9, 1021, 1021, 127, 3),
+            (softmin_backward,),
+            (softmin_backward, 1, 2**22, 127),
+            (kernel_sum_backward,),
+            (kernel_sum_backward, 9, 1021, 1021, 127, 3),
         ]
     ),
     *((broadcast_cdist_backward, "float32", p) for p in (0.5, 3.0, 1.7, math.inf)),
@@ -236,10 +250,11 @@ def test_group_ends_are_asserted_in_a_normal_build(architecture, call):
     assert len(re.findall(r'tt\.assert .*"gradkit: group_idx', kernel.asm["ttir"])) == 2
 
 
-def test_lengths_are_asserted_in_a_normal_build():
-    kernel = compiled(90, *RAGGED)[0]
-    assert len(re.findall(r"call\S*\s+__assertfail", kernel.asm["ptx"])) == 2
-    assert len(re.findall(r'tt\.assert .*"gradkit: lengths', kernel.asm["ttir"])) == 2
+@pytest.mark.parametrize(("call", "name", "count"), [(RAGGED, "lengths", 2), (SOFTMIN, "eps", 1)])
+def test_lengths_and_eps_are_asserted_in_a_normal_build(call, name, count):
+    kernel = compiled(90, *call)[0]
+    assert len(re.findall(r"call\S*\s+__assertfail", kernel.asm["ptx"])) == count
+    assert len(re.findall(rf'tt\.assert .*"gradkit: {name}', kernel.asm["ttir"])) == count
 
 
 @pytest.mark.parametrize("call", EVERY_KERNEL[:5], ids=lambda call: call[0].__name__)

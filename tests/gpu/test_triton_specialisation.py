@@ -32,6 +32,21 @@ def nearest(dtype, k, width, most_batches=1):
     return step
 
 
+def soft(dtype, channels, width, most_batches=1):
+    def step(size):
+        sizes = size(16384), size(65536), width, size(most_batches)
+        softmins, sums = (
+            (calls.softmin, calls.softmin_backward),
+            (calls.kernel_sum, calls.kernel_sum_backward),
+        )
+        return [
+            *(build(dtype, "squared", *sizes) for build in softmins),
+            *(build(dtype, "squared", channels, *sizes) for build in sums),
+        ]
+
+    return step
+
+
 def grouped(dtype, width):
     def step(size):
         sizes = size(65536), width, size(256)
@@ -71,6 +86,8 @@ WORKLOADS = {
     "cdist, 768 wide": cdist("bfloat16", 2.0, 768),
     "nearest, Chamfer": nearest("float32", 1, 3, most_batches=32),
     "nearest, 128 wide": nearest("bfloat16", 20, 128),
+    "soft, 3 wide": soft("float32", 1, 3, most_batches=8),
+    "soft, 64 wide": soft("bfloat16", 8, 64),
     "grouped, experts": grouped("bfloat16", 2880),
     "grouped, narrow": grouped("float32", 30),
     "grouped, dense": dense,

@@ -120,3 +120,32 @@ def queries_grad(dtype, p, *sizes):
 def neighbours_grad(*args):
     name, (x1, x2, *pairs), _, attributes = queries_grad(*args)
     return name, (x2, x1, *pairs), (x2,), (*attributes, True)
+
+
+def softmin(dtype, p, rows=4096, columns=4096, width=3, *batch):
+    _, points, _, _ = cdist(dtype, p, rows, columns, width, *batch)
+    part = meta("float64" if dtype == "float64" else "float32", *batch, rows)
+    inputs = *points, meta(dtype, *batch, columns), meta("float64")
+    return "softmin", inputs, (meta(dtype, *batch, rows), part, part), order(p)
+
+
+def kernel_sum(dtype, p, channels=1, rows=4096, columns=4096, width=3, *batch):
+    _, points, _, _ = cdist(dtype, p, rows, columns, width, *batch)
+    inputs = *points, meta(dtype, *batch, columns, channels), meta("float32")
+    return "kernel_sum", inputs, (meta(dtype, *batch, rows, channels),), order(p)
+
+
+def _every_gradient(name, inputs, outputs, attributes):
+    *arrays, eps = inputs
+    inputs = *arrays, eps.expand(arrays[0].shape[:-2])
+    wide = "float64" if arrays[0].dtype is torch.float64 else "float32"
+    gradients = tuple(meta(wide, *tensor.shape) for tensor in inputs)
+    return f"{name}_backward", (*inputs, *outputs), gradients, (*attributes, *[True] * 4)
+
+
+def softmin_backward(*args):
+    return _every_gradient(*softmin(*args))
+
+
+def kernel_sum_backward(*args):
+    return _every_gradient(*kernel_sum(*args))

@@ -198,7 +198,7 @@ def _fitted_tile(rows: int, columns: int, width: int, cost: int, most_rows: int)
 
 
 @triton.jit
-def _load_step(points: tl.tuple, step: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
+def load_step(points: tl.tuple, step: tl.tensor, COUNT: tl.constexpr) -> tl.tuple:
     """Both sets' values (coordinates, points). Beyond the end they are 0."""
     x1, stride1, in_rows, x2, stride2, in_columns, _, end = points
     coordinate = block_indices(step, COUNT)[:, None]
@@ -209,8 +209,8 @@ def _load_step(points: tl.tuple, step: tl.tensor, COUNT: tl.constexpr) -> tl.tup
 
 
 @triton.jit
-def _by_coordinate(loaded: tl.tuple, like: tl.tensor) -> tuple[tl.tuple, tl.tuple]:
-    """`_load_step`'s tiles, as the sums `like` meet them: one coordinate of each slice a time."""
+def by_coordinate(loaded: tl.tuple, like: tl.tensor) -> tuple[tl.tuple, tl.tuple]:
+    """`load_step`'s tiles, as the sums `like` meet them: one coordinate of each slice a time."""
     a, b = loaded
     slices: tl.constexpr = like.shape[1]
     unroll: tl.constexpr = a.shape[0] // slices
@@ -276,17 +276,17 @@ def _total(
     count: tl.constexpr = UNROLL * zero.shape[1]
     start, stop = points[6] // count, (points[7] + (count - 1)) // count
     total, run = zero, zero
-    loaded = _load_step(points, start, count)
+    loaded = load_step(points, start, count)
     if ONE_STEP:
-        a, b = _by_coordinate(loaded, zero)
+        a, b = by_coordinate(loaded, zero)
         for k in tl.static_range(UNROLL):
             total = _add_term(total, tl.abs(a[k] - b[k]), scale, p, ORDER)
     else:
         for first in range(start, stop, _RUN // UNROLL):
             for step in range(first, tl.minimum(first + _RUN // UNROLL, stop)):
-                a, b = _by_coordinate(loaded, zero)
+                a, b = by_coordinate(loaded, zero)
                 # The next step's values arrive while this one's are in use.
-                loaded = _load_step(points, step + 1, count)
+                loaded = load_step(points, step + 1, count)
                 for k in tl.static_range(UNROLL):
                     run = _add_term(run, tl.abs(a[k] - b[k]), scale, p, ORDER)
             if ORDER != INF:
@@ -344,7 +344,7 @@ def _has_tiny_values(points: tl.tuple, COUNT: tl.constexpr) -> tl.tensor:
     of_rows = tl.zeros((COUNT, points[2].shape[0]), tl.int32)
     of_columns = tl.zeros((COUNT, points[5].shape[0]), tl.int32)
     for step in range(points[6] // COUNT, (points[7] + (COUNT - 1)) // COUNT):
-        a, b = _load_step(points, step, COUNT)
+        a, b = load_step(points, step, COUNT)
         of_rows = tl.where((a != 0) & (tl.abs(a) < 2.0**-26), 1, of_rows)
         of_columns = tl.where((b != 0) & (tl.abs(b) < 2.0**-26), 1, of_columns)
     return tl.max(of_rows) | tl.max(of_columns)

@@ -3,18 +3,16 @@
 In the device functions `ends` is None for groups of equal size.
 """
 
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import torch
 import triton
 import triton.language as tl
 
 from gradkit._group_index import check_entries
 from gradkit._native import operators
-from gradkit._torch_tensors import export_capsule, upload
+from gradkit._triton.host_inputs import beside, host_copy, is_on_device
 from gradkit._triton.layout import block_indices
 
 _CHECKED_AT_ONCE = tl.constexpr(128)
@@ -27,24 +25,14 @@ def ends_on_device(
     """The ends, beside `rows`, of a group index whose type and shape have been checked."""
     if group_idx is None:
         return None
-    if isinstance(group_idx, torch.Tensor) and not group_idx.is_cpu:
+    if is_on_device(group_idx):
         if groups > 0:
             # A count that is negative, or makes the sum wrap, gives ends that `check_ends` refuses.
             return group_idx.cumsum(0, dtype=torch.int64) if counts else group_idx
         group_idx = np.empty(0, np.int64)
-    entries = host_copy(group_idx)
+    entries = host_copy(group_idx, np.int64)
     check_entries(operators[function], entries, len(rows), (counts, padded), len(entries))
-    ends = torch.from_numpy(entries.cumsum() if counts else entries)
-    return (
-        upload(function, "group_idx", ends, rows.device) if rows.is_cuda else ends.to(rows.device)
-    )
-
-
-def host_copy(group_idx: Any) -> npt.NDArray[np.int64]:
-    if not isinstance(group_idx, np.ndarray):
-        capsule = export_capsule(group_idx) if isinstance(group_idx, torch.Tensor) else group_idx
-        group_idx = np.from_dlpack(SimpleNamespace(__dlpack__=lambda **_: capsule))
-    return np.array(group_idx, np.int64, order="C")
+    return beside(rows, function, "group_idx", entries.cumsum() if counts else entries)
 
 
 @triton.jit

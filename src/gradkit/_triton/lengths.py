@@ -7,26 +7,22 @@ import torch
 import triton
 import triton.language as tl
 
-from gradkit._torch_tensors import upload
-from gradkit._triton.group_ends import host_copy
+from gradkit._triton.host_inputs import beside, host_copy, is_on_device
 
 
 def lengths_on_device(
     function: str, side: int, lengths: Any, points: torch.Tensor
 ) -> torch.Tensor | None:
     """The lengths of x1 or x2, by `side`, beside it. Their type and shape have been checked."""
-    if lengths is None or (isinstance(lengths, torch.Tensor) and not lengths.is_cpu):
+    if lengths is None or is_on_device(lengths):
         return lengths
-    name, most, counts = f"lengths{side}", points.shape[-2], host_copy(lengths)
+    name, most, counts = f"lengths{side}", points.shape[-2], host_copy(lengths, np.int64)
     if (bad := np.flatnonzero((counts < 0) | (counts > most))).size:
         raise ValueError(
             f"{function}: {name} holds {counts.flat[bad[0]]} for batch {bad[0]}; expected a count "
             f"from 0 to {most}, the number of points of x{side}"
         )
-    on_host = torch.from_numpy(counts)
-    if points.is_cuda:
-        return upload(function, name, on_host, points.device)
-    return on_host.to(points.device)
+    return beside(points, function, name, counts)
 
 
 @triton.jit

@@ -24,7 +24,7 @@ from gradkit._triton.nearest_lists import (
     only_after,
     without,
 )
-from gradkit._triton.pair_walk import measure, plan_walk, start_walk
+from gradkit._triton.pair_walk import measure, plan_walk, start_walk, strides_in
 from gradkit._triton.powers import p_or_squared
 from gradkit._triton.storage import compute_dtype, store, zeros_for
 from gradkit._triton.summation import carry, tree_sum
@@ -101,10 +101,6 @@ def _search(
     merge(*candidates, distances, indices)
 
 
-def _strides_of(lengths: torch.Tensor | None, rank: int) -> Ints:
-    return (0,) * rank if lengths is None else lengths.stride()
-
-
 @planned
 def _plan(
     x1: torch.Tensor,
@@ -139,7 +135,7 @@ def _plan(
         )
         strides = (tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))),) * 2
         starts = (0, 0)
-    of_lengths = (_strides_of(lengths, len(batch)) for lengths in (lengths1, lengths2))
+    of_lengths = (strides_in(shape[:-2], lengths, 0) for lengths in (lengths1, lengths2))
     search = Launch(
         _nearest,
         walk.programs,
@@ -163,7 +159,7 @@ def _plan_means(
     rows: int,
     columns: int,
 ) -> Launch:
-    of_lengths = (_strides_of(lengths, out.ndim) for lengths in (lengths1, lengths2))
+    of_lengths = (strides_in(out.shape, lengths, 0) for lengths in (lengths1, lengths2))
     sizes, *strides = fold(out.shape, distances.stride()[:-1], *of_lengths, out.stride())
     return Launch(
         _add_means,

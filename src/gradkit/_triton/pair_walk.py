@@ -13,7 +13,7 @@ import torch
 import triton
 import triton.language as tl
 
-from gradkit._triton.cdist_forward import tile_distances, vector_unit
+from gradkit._triton.cdist_forward import by_coordinate, load_step, tile_distances, vector_unit
 from gradkit._triton.facts import marked_strides, multiple, multiples
 from gradkit._triton.layout import (
     WARP,
@@ -27,7 +27,7 @@ from gradkit._triton.layout import (
 )
 from gradkit._triton.powers import register_cost, rounded_order
 from gradkit._triton.storage import zeros_for
-from gradkit._triton.summation import split_steps
+from gradkit._triton.summation import RUN, carry, split_steps
 
 # The most that a thread holds of the plainest terms: columns, and coordinates in a step.
 _COLUMNS = 16
@@ -39,6 +39,7 @@ _PAIR_COST = 16
 # A share has at least this many tiles, and columns that an int32 can count.
 _LEAST_STEPS = 8
 _MOST_COLUMNS = 2**30
+_RUN = tl.constexpr(RUN)
 
 
 @dataclass
@@ -72,8 +73,15 @@ class Walk:
         return layout, sizes, (*map(multiples, strides, units), *strides[2:]), self.p
 
 
+def strides_in(batch: Ints, tensor: torch.Tensor | None, own_dims: int) -> Ints:
+    """Those of a tensor when it is broadcast over the batch. An absent one has zeros."""
+    if tensor is None:
+        return (0,) * (len(batch) + own_dims)
+    return tensor.expand((*batch, *tensor.shape[tensor.ndim - own_dims :])).stride()
+
+
 def plan_walk(
-    x1: torch.Tensor, x2: torch.Tensor, batch: Ints, p: float, least_columns: int
+    x1: torch.Tensor, x2: torch.Tensor, batch: Ints, p: float, least_columns: int = 0
 ) -> Walk:
     """A share has at least `least_columns`, unless it is the only one."""
     p, order = rounded_order(p, x1)
@@ -135,3 +143,37 @@ def measure(
     zero = zeros_for(x1, (1, 1, in_columns.shape[0], in_rows.shape[0]))
     order = tl.full((), p, zero.dtype)
     return tile_distances(points, zero, order, ORDER, UNROLL, ONE_STEP)
+
+
+@triton.jit
+def products(
+    of_rows: tl.tuple,
+    in_rows: tl.tensor,
+    of_columns: tl.tuple,
+    in_columns: tl.tensor,
+    count: tl.tensor,
+    UNROLL: tl.constexpr,
+    ONE_STEP: tl.constexpr,
+) -> tl.tensor:
+    """The dot products (columns, rows) of `count` values. Each side has pointers and a stride."""
+    points = (of_columns[0], of_columns[1], in_columns, of_rows[0], of_rows[1], in_rows, 0, count)
+    zero = zeros_for(of_rows[0], (1, 1, in_columns.shape[0], in_rows.shape[0]))
+    if ONE_STEP:
+        total = _add_products(zero, points, 0, UNROLL)
+    else:
+        total, run, steps = zero, zero, (count + (UNROLL - 1)) // UNROLL
+        for first in range(0, steps, _RUN // UNROLL):
+            for step in range(first, tl.minimum(first + _RUN // UNROLL, steps)):
+                run = _add_products(run, points, step, UNROLL)
+            total, run = carry(total, run)
+    return tl.reshape(total, total.shape[2:])
+
+
+@triton.jit
+def _add_products(
+    run: tl.tensor, points: tl.tuple, step: tl.tensor, UNROLL: tl.constexpr
+) -> tl.tensor:
+    a, b = by_coordinate(load_step(points, step, UNROLL), run)
+    for k in tl.static_range(UNROLL):
+        run = tl.fma(a[k], b[k], run)
+    return run

@@ -101,26 +101,30 @@ def share_strides(out: torch.Tensor, shares: int) -> Ints:
     return tuple(math.prod(out.shape[axis:]) for axis in range(out.ndim + 1))
 
 
+def plan_addition(out: torch.Tensor, shares: int) -> Launch:
+    """The launch that adds a contiguous tensor (shares, *out.shape) up into `out`."""
+    rows = _MANY_SHARES if shares > _MANY_SHARES else 1
+    columns = _PARTIALS_TILE // rows
+    overlap = can_overlap()
+    return Launch(
+        _add_partials,
+        ceil_div(out.numel(), columns),
+        *(shares, out.numel(), *fold(out.shape, out.stride())),
+        ROWS=rows,
+        COLUMNS=columns,
+        LOADS=_PARTIALS_LOADS,
+        OVERLAP=overlap,
+        launch_pdl=overlap,
+    )
+
+
 class SharedSum:
     """A launch that fills its last tensor with shares of a sum, and one that adds them up."""
 
     def __init__(self, fill: Launch, out: torch.Tensor, shares: int) -> None:
         self._fill, self._shares, self._count = fill, shares, out.numel()
-        if shares == 1:
-            return
-        rows = _MANY_SHARES if shares > _MANY_SHARES else 1
-        columns = _PARTIALS_TILE // rows
-        overlap = can_overlap()
-        self._add = Launch(
-            _add_partials,
-            ceil_div(self._count, columns),
-            *(shares, self._count, *fold(out.shape, out.stride())),
-            ROWS=rows,
-            COLUMNS=columns,
-            LOADS=_PARTIALS_LOADS,
-            OVERLAP=overlap,
-            launch_pdl=overlap,
-        )
+        if shares > 1:
+            self._add = plan_addition(out, shares)
 
     def __call__(self, *inputs: torch.Tensor, out: torch.Tensor) -> None:
         if self._shares == 1:

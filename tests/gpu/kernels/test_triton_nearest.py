@@ -10,9 +10,9 @@ import torch
 from triton.runtime import interpreter
 from triton.runtime.errors import InterpreterError
 from triton_device import (
-    INTERPRETED,
     checked,
     first_without_gpu,
+    in_turn,
     needs_gpu,
     needs_interpreter,
     on_device,
@@ -26,7 +26,6 @@ from gradkit._frameworks.torch import run
 from gradkit._native import operators
 from gradkit._triton import nearest, nearest_backward, pair_walk
 from support import (
-    DTYPES,
     ORDERS,
     TORCH_LAYOUTS,
     assert_same_bits,
@@ -38,20 +37,6 @@ from support import (
 from support.nearest import assert_right_neighbours, chosen_gradient, nearest_cases
 
 TOLERANCES = {"float64": 1e-13, "float32": 1e-5, "float16": 1e-3, "bfloat16": 8e-3}
-
-
-def in_turn(cases):
-    """Each case takes one type in turn, and in the interpreter only every third does."""
-    quick = 3 if INTERPRETED else 1
-    return [
-        pytest.param(
-            case,
-            dtype,
-            marks=[] if number % quick == 0 and index == number % 4 else pytest.mark.slow,
-        )
-        for number, case in enumerate(cases)
-        for index, dtype in enumerate(DTYPES)
-    ]
 
 
 def search(x1, x2, *args, **keywords):

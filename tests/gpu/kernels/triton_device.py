@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import gradkit
-from support import assert_within_bound, to_torch
+from support import DTYPES, assert_within_bound, to_torch
 
 INTERPRETED = os.environ.get("GRADKIT_BACKEND") == "triton"
 DEVICE = "cpu" if INTERPRETED else "cuda"
@@ -21,6 +21,16 @@ def first_without_gpu(*values):
     """Parameters that all run on a GPU. In the interpreter those after the first are slow."""
     later = [pytest.mark.slow] if INTERPRETED else []
     return [pytest.param(value, marks=later if index else []) for index, value in enumerate(values)]
+
+
+def in_turn(cases):
+    """Each case takes one type in turn, and in the interpreter every fifth. The rest are slow."""
+    quick = 5 if INTERPRETED else 1
+    return [
+        pytest.param(case, dtype, marks=pytest.mark.slow if n % quick or n % 4 != index else [])
+        for n, case in enumerate(cases)
+        for index, dtype in enumerate(DTYPES)
+    ]
 
 
 def on_device(array):
