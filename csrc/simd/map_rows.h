@@ -6,7 +6,8 @@
 //
 // A long chain of dependent operations fills the CPU's scheduler before the next vector is in
 // sight. Such a formula also has prepare(input number kPreparedInput), which runs in a loop of its
-// own, and apply finds its result after the inputs.
+// own, and apply finds its kPrepared results after the inputs. If the formula has
+// refine(span, vectors), that runs in between, and turns the span's first row into all kPrepared.
 #pragma once
 
 #include "core/nest.h"
@@ -26,7 +27,10 @@ struct Places {
 inline constexpr int64_t kPreparedValues = 256;
 
 template <class Formula>
-inline constexpr bool kPrepares = requires { Formula::kPreparedInput; };
+inline constexpr int kPreparedResults = 0;
+template <class Formula>
+  requires requires { Formula::kPrepared; }
+inline constexpr int kPreparedResults<Formula> = Formula::kPrepared;
 
 // Calls pair(offset, vector) for each two whole vectors of the bytes from `first` to `last`, then
 // single(offset, vector, count) for each vector or part of one that is left.
@@ -59,14 +63,15 @@ GRADKIT_INLINE void prepare_span(const Formula& formula, const std::byte* input,
       });
 }
 
-template <class S, bool streaming, class Formula, class V>
+template <class S, bool streaming, class Formula, class V, int length>
 GRADKIT_INLINE void apply_span(const Formula& formula, std::byte* const* at,
                                const std::byte* const* ahead, int64_t first, int64_t last,
-                               const V* prepared) {
+                               const V (*prepared)[length]) {
   constexpr int kInputs = Formula::kInputs, kOutputs = Formula::kOutputs;
-  V in[2][kInputs + kPrepares<Formula>], out[2][kOutputs];
+  V in[2][kInputs + kPreparedResults<Formula>], out[2][kOutputs];
   const auto apply = [&](int half, int64_t vector) GRADKIT_INLINE_LAMBDA {
-    if constexpr (kPrepares<Formula>) in[half][kInputs] = prepared[vector + half];
+    unroll<kPreparedResults<Formula>>(
+        [&](auto i) GRADKIT_INLINE_LAMBDA { in[half][kInputs + i] = prepared[i][vector + half]; });
     formula.apply(in[half], out[half]);
   };
   for_each_step<S>(
@@ -103,7 +108,8 @@ void map_rows(const void* erased, const Places& places, int64_t rows, int64_t co
   constexpr int kOperands = Formula::kInputs + Formula::kOutputs;
   constexpr int64_t kSpanBytes = kPreparedValues * kItemBytes<S>;
   const int64_t bytes = columns * kItemBytes<S>;
-  Vec<Compute<S>> prepared[kPreparedValues / kLanes<Compute<S>>];
+  constexpr int kCount = kLanes<Compute<S>>;
+  Vec<Compute<S>> prepared[greater(1, kPreparedResults<Formula>)][kPreparedValues / kCount];
   for (int64_t row = 0; row < rows; ++row) {
     std::byte *at[kOperands], *ahead[kOperands];
     unroll<kOperands>([&](auto i) GRADKIT_INLINE_LAMBDA {
@@ -111,10 +117,12 @@ void map_rows(const void* erased, const Places& places, int64_t rows, int64_t co
       ahead[i] = at[i] + places.prefetch_bytes[i];
     });
     for (int64_t first = 0, last = bytes; first < bytes; first = last) {
-      if constexpr (kPrepares<Formula>) {
+      if constexpr (kPreparedResults<Formula> > 0) {
         last = lesser(bytes, first + kSpanBytes);
         prepare_span<S>(formula, at[Formula::kPreparedInput], ahead[Formula::kPreparedInput], first,
-                        last, prepared);
+                        last, prepared[0]);
+        if constexpr (requires { formula.refine(prepared, 0); })
+          formula.refine(prepared, ceil_div(last - first, kCount * kItemBytes<S>));
       }
       apply_span<S, streaming>(formula, at, ahead, first, last, prepared);
     }
@@ -130,7 +138,8 @@ class RowMapper {
       : inputs(Formula::kInputs), outputs(Formula::kOutputs), formula_(&formula) {
     with_storage(dtype, [&]<class S>(S) {
       cached_ = map_rows<Formula, S, false>;
-      streaming_ = map_rows<Formula, S, true>;
+      // The generic set has no streaming store.
+      streaming_ = map_rows<Formula, S, kIsa != Isa::kGeneric>;
     });
   }
 

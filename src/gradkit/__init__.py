@@ -6,6 +6,7 @@ These functions take NumPy, PyTorch, JAX and other DLPack arrays, and are not di
 
 from gradkit._cdist import cdist, cdist_backward
 from gradkit._columns import col2im, im2col
+from gradkit._gated import gated, gated_grad, gated_mul, gated_mul_grad
 from gradkit._grouped_bias import grouped_bias_add, grouped_bias_add_grad
 from gradkit._nearest import chamfer, knn
 from gradkit._soft import kernel_sum, softmin
@@ -20,6 +21,10 @@ __all__ = [
     "cdist_backward",
     "chamfer",
     "col2im",
+    "gated",
+    "gated_grad",
+    "gated_mul",
+    "gated_mul_grad",
     "get_num_threads",
     "grouped_bias_add",
     "grouped_bias_add_grad",

@@ -14,13 +14,15 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from gradkit import reference
+from gradkit import _gate_reference, reference
+from gradkit._gate import PLAIN_SILU, gate_attributes
 
 _Array: TypeAlias = NDArray[Any]
 _Mask: TypeAlias = _Array | bool
 
 _K = 64
 _SWIGLU_K = 128
+_GATE_K = 512
 
 
 @dataclasses.dataclass(frozen=True)
@@ -155,48 +157,62 @@ def _sum_rule(function: Callable[..., _Array]) -> Callable[..., Bound]:
     return rule
 
 
-def _sigmoid_underflows(gate: _Array) -> _Array:
+def _gate_terms(
+    gate: _Array,
+    up: _Array,
+    activation: str = "silu",
+    alpha: float = 1.0,
+    limit: float | None = None,
+    offset: float = 0.0,
+) -> tuple[_gate_reference.Terms, _Array, int, _Array]:
+    """Also S for the factor from `up`, K, and where the weight may count as zero."""
+    kind = gate_attributes("gated", activation, alpha, limit, offset)
+    terms = reference._gate_terms(gate, up, kind)
+    roundoffs = _SWIGLU_K if kind == PLAIN_SILU else _GATE_K
     compute = np.finfo(reference._compute_type(gate))
-    sigmoid = reference._sigmoid(reference._widen(gate))
-    return np.asarray(sigmoid < sigmoid.dtype.type(compute.tiny) * (1 + _SWIGLU_K * compute.eps))
+    flushed = terms.weight < terms.weight.dtype.type(compute.tiny) * (1 + roundoffs * compute.eps)
+    return terms, abs(terms.b) + abs(terms.offset), roundoffs, flushed
 
 
-def _silu_mul(gate: _Array, up: _Array) -> Bound:
-    exact = reference.silu_mul(gate, up)
-    return Bound(exact, abs(exact), _SWIGLU_K, may_be_zero=_sigmoid_underflows(gate))
+def _gated_mul(gate: _Array, up: _Array, **kind: Any) -> Bound:
+    terms, factor, roundoffs, flushed = _gate_terms(gate, up, **kind)
+    magnitude = np.asarray(abs(terms.a) * terms.weight * factor)
+    return Bound(terms.value(), magnitude, roundoffs, may_be_zero=flushed)
 
 
-def _silu_mul_grad(y_grad: _Array, gate: _Array, up: _Array) -> tuple[Bound, Bound]:
-    gate_grad, up_grad = reference.silu_mul_grad(y_grad, gate, up)
+def _gated_mul_grad(y_grad: _Array, gate: _Array, up: _Array, **kind: Any) -> tuple[Bound, Bound]:
+    terms, factor, roundoffs, flushed = _gate_terms(gate, up, **kind)
+    gate_grad, up_grad = terms.gradients(reference._widen(y_grad))
     compute = np.finfo(reference._compute_type(gate))
-    a, product = reference._widen(gate), abs(reference._widen(y_grad) * reference._widen(up))
-    s, flushed = reference._sigmoid(a), _sigmoid_underflows(gate)
+    product = np.where(terms.gate_is_clamped, 0, abs(reference._widen(y_grad)) * factor)
     return (
         Bound(
             gate_grad,
-            product * (s + abs(a) * s * reference._sigmoid(-a)),
-            _SWIGLU_K,
+            product * (terms.weight + abs(terms.rise)),
+            roundoffs,
             unpromised=product > compute.max,
             underflowed=_is_subnormal(product, compute),
             may_be_zero=flushed,
         ),
-        Bound(up_grad, abs(up_grad), _SWIGLU_K, may_be_zero=flushed),
+        Bound(up_grad, abs(up_grad), roundoffs, may_be_zero=flushed),
     )
 
 
-def _swiglu(x: _Array, dim: int = -1) -> Bound:
-    gate, up = np.split(x, 2, dim)
-    return _silu_mul(gate, up)
+def _gated(x: _Array, dim: int = -1, *, interleaved: bool = False, **kind: Any) -> Bound:
+    return _gated_mul(*_gate_reference.halves(x, dim, interleaved), **kind)
 
 
-def _swiglu_grad(y_grad: _Array, x: _Array, dim: int = -1) -> Bound:
-    gate, up = np.split(x, 2, dim)
-    halves = _silu_mul_grad(y_grad, gate, up)
-    joined = {
-        field: np.concatenate([np.broadcast_to(getattr(h, field), up.shape) for h in halves], dim)
-        for field in ("exact", "magnitude", "unpromised", "underflowed", "may_be_zero")
-    }
-    return Bound(roundoffs=_SWIGLU_K, **joined)
+def _gated_grad(
+    y_grad: _Array, x: _Array, dim: int = -1, *, interleaved: bool = False, **kind: Any
+) -> Bound:
+    of_gate, of_up = _gated_mul_grad(y_grad, *_gate_reference.halves(x, dim, interleaved), **kind)
+
+    def joined(field: str) -> _Array:
+        gate, up = (np.broadcast_to(getattr(h, field), y_grad.shape) for h in (of_gate, of_up))
+        return _gate_reference.packed(gate, up, dim, interleaved)
+
+    fields = ("exact", "magnitude", "unpromised", "underflowed", "may_be_zero")
+    return Bound(roundoffs=of_gate.roundoffs, **{field: joined(field) for field in fields})
 
 
 def _cdist_roundoffs(p: float) -> float:
@@ -297,16 +313,20 @@ _RULES: dict[str, Callable[..., Bound | tuple[Bound, ...]]] = {
     "cdist_backward": _cdist_backward,
     "chamfer": _chamfer,
     "col2im": _sum_rule(reference.col2im),
+    "gated": _gated,
+    "gated_grad": _gated_grad,
+    "gated_mul": _gated_mul,
+    "gated_mul_grad": _gated_mul_grad,
     "grouped_bias_add": _sum_rule(reference.grouped_bias_add),
     "grouped_bias_add_grad": _sum_rule(reference.grouped_bias_add_grad),
     "im2col": _sum_rule(reference.im2col),
     "kernel_sum": _kernel_sum,
     "knn": _knn,
     "softmin": _softmin,
-    "silu_mul": _silu_mul,
-    "silu_mul_grad": _silu_mul_grad,
-    "swiglu": _swiglu,
-    "swiglu_grad": _swiglu_grad,
+    "silu_mul": _gated_mul,
+    "silu_mul_grad": _gated_mul_grad,
+    "swiglu": _gated,
+    "swiglu_grad": _gated_grad,
     "unfold": _sum_rule(reference.unfold),
     "unfold_grad": _sum_rule(reference.unfold_grad),
 }

@@ -2,7 +2,7 @@
 
 Each function takes the arguments of its namesake, less `out`, and returns float64 (or
 `np.longdouble`, if that is what it was given). Pass arrays in the type they are stored in: the
-rounding of cdist's p, and the ties at p = inf, depend on it.
+rounding of cdist's p and of a gate's numbers, and the ties at p = inf, depend on it.
 """
 
 import itertools
@@ -13,8 +13,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from gradkit import _arguments
+from gradkit import _arguments, _gate_reference
 from gradkit._arguments import GroupIdxType
+from gradkit._gate import Activation, Gate, gate_attributes, packed_attributes
+from gradkit._gate_reference import sigmoid as _sigmoid
 from gradkit._native import operators
 from gradkit._neighbours import Neighbours
 from gradkit._sliding import Sizes, sliding, window_counts
@@ -24,6 +26,10 @@ __all__ = [
     "cdist_backward",
     "chamfer",
     "col2im",
+    "gated",
+    "gated_grad",
+    "gated_mul",
+    "gated_mul_grad",
     "grouped_bias_add",
     "grouped_bias_add_grad",
     "im2col",
@@ -109,6 +115,77 @@ def swiglu_grad(y_grad: ArrayLike, x: ArrayLike, dim: int = -1) -> _Array:
     _check_shapes("swiglu_grad", (y_grad, x), (_arguments.integer("swiglu_grad", "dim", dim),))
     gate, up = np.split(_widen(x), 2, dim)
     return np.concatenate(silu_mul_grad(y_grad, gate, up), dim)
+
+
+def gated_mul(
+    gate: ArrayLike,
+    up: ArrayLike,
+    *,
+    activation: Activation = "silu",
+    alpha: float = 1.0,
+    limit: float | None = None,
+    offset: float = 0.0,
+) -> _Array:
+    """`act(min(A, limit)) * (clamp(B, -limit, limit) + offset)`, for A = `gate` and B = `up`."""
+    kind = gate_attributes("gated_mul", activation, alpha, limit, offset)
+    _check_shapes("gated_mul", (gate, up), kind)
+    with np.errstate(all="ignore"):
+        return _gate_terms(gate, up, kind).value()
+
+
+def gated_mul_grad(
+    y_grad: ArrayLike,
+    gate: ArrayLike,
+    up: ArrayLike,
+    *,
+    activation: Activation = "silu",
+    alpha: float = 1.0,
+    limit: float | None = None,
+    offset: float = 0.0,
+) -> tuple[_Array, _Array]:
+    """The gradients for A and B. Each is 0 where its value is beyond the limit, and not at it."""
+    kind = gate_attributes("gated_mul_grad", activation, alpha, limit, offset)
+    _check_shapes("gated_mul_grad", (y_grad, gate, up), kind)
+    with np.errstate(all="ignore"):
+        return _gate_terms(gate, up, kind).gradients(_widen(y_grad))
+
+
+def gated(
+    x: ArrayLike,
+    dim: int = -1,
+    *,
+    activation: Activation = "silu",
+    alpha: float = 1.0,
+    limit: float | None = None,
+    offset: float = 0.0,
+    interleaved: bool = False,
+) -> _Array:
+    """`gated_mul` of the two halves of `x` along `dim`, or of its even and odd positions."""
+    attributes = packed_attributes("gated", dim, activation, alpha, limit, offset, interleaved)
+    _check_shapes("gated", (x,), attributes)
+    gate, up = _gate_reference.halves(np.asarray(x), dim, interleaved)
+    return gated_mul(gate, up, activation=activation, alpha=alpha, limit=limit, offset=offset)
+
+
+def gated_grad(
+    y_grad: ArrayLike,
+    x: ArrayLike,
+    dim: int = -1,
+    *,
+    activation: Activation = "silu",
+    alpha: float = 1.0,
+    limit: float | None = None,
+    offset: float = 0.0,
+    interleaved: bool = False,
+) -> _Array:
+    """`gated_mul_grad` of the halves of `x`, packed as they are."""
+    attributes = packed_attributes("gated_grad", dim, activation, alpha, limit, offset, interleaved)
+    _check_shapes("gated_grad", (y_grad, x), attributes)
+    gate, up = _gate_reference.halves(np.asarray(x), dim, interleaved)
+    gradients = gated_mul_grad(
+        y_grad, gate, up, activation=activation, alpha=alpha, limit=limit, offset=offset
+    )
+    return _gate_reference.packed(*gradients, dim, interleaved)
 
 
 def unfold(x: ArrayLike, dim: int, size: int, step: int) -> _Array:
@@ -387,9 +464,8 @@ def _times_power(factor: _Array, base: _Array, exponent: np.floating[Any]) -> _A
     return np.asarray(np.where(extreme, factor * root * root, factor * power))
 
 
-def _sigmoid(a: _Array) -> _Array:
-    small = np.exp(-abs(a))
-    return np.asarray(np.where(a < 0, small, 1) / (1 + small))
+def _gate_terms(gate: ArrayLike, up: ArrayLike, kind: Gate) -> _gate_reference.Terms:
+    return _gate_reference.terms(_widen(gate), _widen(up), kind, _compute_type(np.asarray(gate)))
 
 
 def _groups(

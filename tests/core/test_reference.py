@@ -12,6 +12,7 @@ import gradkit
 from gradkit import reference
 from gradkit._sliding import image_shape, sliding
 from support import OPERATORS, cases, normal, to_torch
+from support.gates import torch_gated, torch_gated_mul
 
 
 def torch_grouped_bias_add(x, bias, group_idx=None, *, group_idx_type="ends", padded=False):
@@ -54,6 +55,8 @@ def torch_im2col(x, *window):
 
 FORWARDS = {
     "grouped_bias_add": torch_grouped_bias_add,
+    "gated": torch_gated,
+    "gated_mul": torch_gated_mul,
     "swiglu": torch_swiglu,
     "silu_mul": torch_silu_mul,
     "unfold": torch.Tensor.unfold,
@@ -76,6 +79,10 @@ def by_autograd(name, args, kwargs):
         return autograd(lambda x: torch_swiglu(x, rest[1]), grad, rest[0])
     if name == "silu_mul_grad":
         return autograd(torch_silu_mul, grad, *rest)
+    if name == "gated_grad":
+        return autograd(lambda x: torch_gated(x, rest[1], **kwargs), grad, rest[0])
+    if name == "gated_mul_grad":
+        return autograd(lambda *halves: torch_gated_mul(*halves, **kwargs), grad, *rest)
     if name == "unfold_grad":
         return autograd(lambda x: x.unfold(*rest[1:]), grad, grad.new_zeros(rest[0]))
     if name == "col2im":

@@ -18,6 +18,14 @@ def swiglu_grad(dtype, rows=2048, half=5632):
     return "swiglu_grad", (meta(dtype, rows, half), x), (x,), (-1,)
 
 
+def gated(dtype, activation=0, interleaved=False):
+    return "gated", *swiglu(dtype)[1:3], (-1, activation, 1.0, 7.0, 1.0, interleaved)
+
+
+def gated_grad(dtype, activation=0, interleaved=False):
+    return "gated_grad", *swiglu_grad(dtype)[1:3], (-1, activation, 1.0, 7.0, 1.0, interleaved)
+
+
 def silu_mul_grad(dtype, *shape):
     x = meta(dtype, *shape)
     return "silu_mul_grad", (x, x, x), (x, x)

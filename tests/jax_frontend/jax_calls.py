@@ -29,6 +29,11 @@ CALLS = {
     "swiglu-first": (partial(gradkit.jax.swiglu, dim=0), [(4, 6)]),
     "swiglu-last": (gradkit.jax.swiglu, [(4, 6)]),
     "silu_mul": (gradkit.jax.silu_mul, [(), ()]),
+    "gated": (
+        partial(gradkit.jax.gated, dim=0, alpha=1.702, limit=0.7, offset=1, interleaved=True),
+        [(4, 6)],
+    ),
+    "gated_mul": (partial(gradkit.jax.gated_mul, activation="gelu"), [(3,), (3,)]),
     "grouped": (partial(gradkit.jax.grouped_bias_add, group_idx=[2, 2, 5]), [(5, 4), (3, 4)]),
     "grouped-dense": (gradkit.jax.grouped_bias_add, [(2, 3, 4), (2, 4)]),
 }

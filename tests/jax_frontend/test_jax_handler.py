@@ -60,6 +60,12 @@ STORED = {
         'dim = -1, gradkit.operator = "swiglu_grad"',
     ],
     "silu_mul": ['gradkit.operator = "silu_mul"', 'gradkit.operator = "silu_mul_grad"'],
+    "gated_mul": [
+        'activation = 2, alpha = 1.000000e+00 : f64, gradkit.operator = "gated_mul", '
+        "limit = 0x7FF0000000000000 : f64, offset = 0.000000e+00 : f64",
+        'activation = 2, alpha = 1.000000e+00 : f64, gradkit.operator = "gated_mul_grad", '
+        "limit = 0x7FF0000000000000 : f64, offset = 0.000000e+00 : f64",
+    ],
     "grouped-dense": [
         'gradkit.absent = 4, gradkit.operator = "grouped_bias_add"',
         'gradkit.absent = 2, gradkit.operator = "grouped_bias_add_grad"',

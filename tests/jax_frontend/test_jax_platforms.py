@@ -31,7 +31,7 @@ def run_as(platform, function, *arrays):
 
 def check_case(platform, case, dtype):
     args = case.args(dtype)
-    count = 1 if case.name in ("swiglu", "unfold", "im2col", "col2im") else 2
+    count = 1 if case.name in ("swiglu", "gated", "unfold", "im2col", "col2im") else 2
     grad = normal(case.run(args).shape, dtype, 2)
 
     def step(grad, *arrays):
@@ -59,7 +59,7 @@ def check_case(platform, case, dtype):
     elif case.name in ADJOINTS:
         assert_within_bound(ADJOINTS[case.name], gradients, *adjoint_args(case.name, grad, *args))
     else:
-        assert_within_bound(f"{case.name}_grad", gradients, grad, *args)
+        assert_within_bound(f"{case.name}_grad", gradients, grad, *args, **case.kwargs)
 
 
 @pytest.mark.parametrize(("platform", "dtype"), [("cuda", "float32"), ("tpu", "bfloat16")])

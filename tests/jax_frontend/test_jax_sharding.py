@@ -27,6 +27,7 @@ FREE = [
     (partial(gk.col2im, output_size=[5], kernel_size=2), [((4, 6, 4), P("b"))], P("b")),
     (partial(gk.softmin, eps=2.0), [((2, 8, 3), P("a", "b")), ((6, 3), P())], P("a", "b")),
     (partial(gk.swiglu, dim=1), [((2, 6, 4), P("b", None, "a"))], P("b", None, "a")),
+    (partial(gk.gated, limit=1, interleaved=True), [((4, 6), P("a"))], P("a")),
     (gk.silu_mul, [((4, 6), P("a", "b")), ((4, 6), P("a", "b"))], P("a", "b")),
     (partial(gk.unfold, dim=0, size=3, step=2), [((8, 4), P(None, "a"))], P(None, "a")),
     (GROUPED, [((4, 6), P(None, "b")), ((2, 6), P(None, "b"))], P(None, "b")),

@@ -27,7 +27,7 @@ FORWARDS = [name for name in gradkit.jax.__all__ if name in OPERATORS]
 def split(case, dtype):
     """The call as a function of its floating arrays, and those arrays."""
     args = case.args(dtype)
-    count = 1 if case.name in ("swiglu", "unfold", "im2col", "col2im") else 2
+    count = 1 if case.name in ("swiglu", "gated", "unfold", "im2col", "col2im") else 2
     function = getattr(gradkit.jax, case.name)
     return lambda *arrays: function(*arrays, *args[count:], **case.kwargs), args[:count]
 

@@ -79,6 +79,23 @@ Case swiglu_case(const Operator& op, const Recipe& recipe) {
   return test;
 }
 
+Case gated_case(const Operator& op, const Recipe& recipe) {
+  Random& random = recipe.random;
+  const bool packed = &op == &kGated || &op == &kGatedGrad;
+  const Operator& plain = op.inputs.size() == 1    ? kSwiglu
+                          : packed                 ? kSwigluGrad
+                          : op.outputs.size() == 1 ? kSiluMul
+                                                   : kSiluMulGrad;
+  Case test = swiglu_case(plain, recipe);
+  const int64_t activation = random.between(0, 2);
+  test.attributes.set(kActivation, activation);
+  test.attributes.set(kAlpha, activation == 0 ? random.pick({1.0, 1.702, -0.3}) : 1.0);
+  test.attributes.set(kLimit, random.pick({std::numeric_limits<double>::infinity(), 7.0, 0.5}));
+  test.attributes.set(kOffset, random.pick({0.0, 1.0}));
+  test.attributes.set(kInterleaved, packed && random.one_in(2));
+  return test;
+}
+
 Case grouped_bias_case(const Operator& op, const Recipe& recipe) {
   Random& random = recipe.random;
   const Dims sizes = recipe.sizes(3, recipe.elements);
@@ -375,6 +392,10 @@ constexpr Maker kMakers[] = {
     {&kSoftmin, soft_case},
     {&kSoftminBackward, soft_case},
     {&kKnnBackward, knn_backward_case},
+    {&kGated, gated_case},
+    {&kGatedGrad, gated_case},
+    {&kGatedMul, gated_case},
+    {&kGatedMulGrad, gated_case},
     {&kGroupedBiasAdd, grouped_bias_case},
     {&kGroupedBiasAddGrad, grouped_bias_case},
     {&kSiluMul, swiglu_case},

@@ -11,6 +11,7 @@ import dataclasses
 import math
 from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 
 import gradkit
@@ -25,6 +26,10 @@ OPERATORS = (
     "swiglu_grad",
     "silu_mul",
     "silu_mul_grad",
+    "gated",
+    "gated_grad",
+    "gated_mul",
+    "gated_mul_grad",
     "unfold",
     "unfold_grad",
     "im2col",
@@ -34,7 +39,26 @@ OPERATORS = (
 )
 
 # The operators that take `out=`.
-WRITERS = tuple(name for name in OPERATORS if name not in ("silu_mul_grad", "unfold"))
+WRITERS = tuple(
+    name for name in OPERATORS if name not in ("silu_mul_grad", "gated_mul_grad", "unfold")
+)
+
+# Each activation, with and without a limit and an offset. About half of the values are clamped.
+GATES = {
+    "scaled": {"alpha": 1.702, "limit": 0.7, "offset": 1.0},
+    "limited": {"limit": 1.5},
+    "gelu_tanh": {"activation": "gelu_tanh"},
+    "gelu": {"activation": "gelu"},
+    "limited_gelu": {"activation": "gelu", "limit": 2, "offset": -0.3},
+}
+
+# Each activation, and the gates at which its weight underflows in float32 and in float64.
+GATE_RANGES = {
+    "scaled": ({"alpha": 1.702}, -51.3, -416.2),
+    "reversed": ({"alpha": -0.3, "offset": 0.1}, 291.1, 2361.3),
+    "gelu_tanh": ({"activation": "gelu_tanh"}, -10.0, -21.15),
+    "gelu": ({"activation": "gelu"}, -12.95, -37.52),
+}
 
 # Each is the other's gradient.
 ADJOINTS = {"im2col": "col2im", "col2im": "im2col"}
@@ -119,6 +143,32 @@ def silu_mul_cases(shape):
     ]
 
 
+def gated_cases(half, dim, gate, **kwargs):
+    """`gate` is a key of GATES."""
+    return _with_gate(swiglu_cases(half, dim), "gated", gate, kwargs)
+
+
+def gated_mul_cases(shape, gate):
+    return _with_gate(silu_mul_cases(shape), "gated_mul", gate, {})
+
+
+def gates_over_the_range(name, dtype, count):
+    """The keywords of one of GATE_RANGES, and gates of every size, many near the underflow."""
+    kind, *edges = GATE_RANGES[name]
+    edge, limits = edges[dtype == "float64"], ml_dtypes.finfo(dtype)
+    least, most = float(limits.smallest_subnormal), float(limits.max)
+    sizes = np.exp(np.linspace(np.log(least), np.log(most) - 1, count // 8))
+    spans = [np.linspace(-edge, edge, count // 2), np.linspace(0.9, 1.05, count // 4) * edge]
+    return kind, np.concatenate([sizes, -sizes, *spans, [0.0, -0.0, most, -most]]).astype(dtype)
+
+
+def _with_gate(plain, name, gate, kwargs):
+    return [
+        Case(name + suffix, "-".join([case.label, gate, *kwargs]), case.build, GATES[gate] | kwargs)
+        for case, suffix in zip(plain, ("", "_grad"), strict=True)
+    ]
+
+
 def unfold_cases(shape, dim, size, step):
     windows = [*shape, size]
     if shape:
@@ -200,6 +250,15 @@ _ALL = (
     *silu_mul_cases((1031,)),
     *silu_mul_cases((2, 3, 1, 5)),
     *silu_mul_cases((4, 0)),
+    *gated_cases((5, 37), -1, "scaled"),
+    *gated_cases((3, 130), 0, "gelu_tanh"),
+    *gated_cases((3, 70), -1, "scaled", interleaved=True),
+    *gated_cases((2, 3, 17), 1, "gelu", interleaved=True),
+    *gated_cases((3, 0), -1, "limited", interleaved=True),
+    *gated_mul_cases((5, 37), "limited_gelu"),
+    *gated_mul_cases((), "gelu_tanh"),
+    *gated_mul_cases((1031,), "limited"),
+    *gated_mul_cases((2, 3, 1, 5), "gelu"),
     *unfold_cases((3, 41), 1, 5, 2),
     *unfold_cases((100,), 0, 7, 1),
     *unfold_cases((2, 150), -1, 70, 1),
@@ -258,6 +317,8 @@ _LARGE = (
     *dense_grouped_cases((2, 35, 5000)),
     *swiglu_cases((67, 1031), -1),
     *silu_mul_cases((70_001,)),
+    *gated_cases((67, 1031), -1, "scaled", interleaved=True),
+    *gated_mul_cases((70_001,), "gelu_tanh"),
     *unfold_cases((5, 30_000), 1, 100, 40),
     *unfold_cases((70_000,), 0, 5, 1),
     *unfold_cases((1100,), 0, 300, 1),

@@ -75,6 +75,18 @@ def reduced_axes_give_partial_sums_without_communication(mesh):
         ),
         (gt.grouped_bias_add, [(2, 5, 3), (2, 3)], [columns, whole], [columns, columns, partial]),
         (gt.silu_mul, [(2, 5), (2, 5)], [columns, columns], [columns] * 3),
+        (
+            functools.partial(gt.gated_mul, limit=0.5),
+            [(2, 5), (2, 5)],
+            [columns, columns],
+            [columns] * 3,
+        ),
+        (
+            functools.partial(gt.gated, dim=0, alpha=2, interleaved=True),
+            [(4, 5)],
+            [columns],
+            [columns] * 2,
+        ),
         (gt.swiglu, [(3, 4)], [rows], [rows] * 2),
         (lambda x: gt.unfold(x, 1, 2, 1), [(3, 4)], [rows], [rows] * 2),
     ]

@@ -14,6 +14,7 @@ SOFT_GRADIENT = (
     "float p, bool squared, bool of_x1, bool of_x2, bool of_weights, bool of_eps)"
     " -> (Tensor, Tensor, Tensor, Tensor)"
 )
+GATE = "int activation, float alpha, float limit, float offset"
 SCHEMAS = {
     "softmin": f"(Tensor x1, Tensor x2, Tensor? bias, {SOFT} -> (Tensor, Tensor, Tensor)",
     "softmin_backward": "(Tensor x1, Tensor x2, Tensor bias, Tensor eps, Tensor grad, "
@@ -31,6 +32,10 @@ SCHEMAS = {
     " -> (Tensor, Tensor)",
     "knn_backward": "(Tensor points, Tensor others, Tensor grad, Tensor distances, Tensor indices, "
     "float p, bool squared, bool of_neighbours, bool unrounded) -> Tensor",
+    "gated": f"(Tensor x, int dim, {GATE}, bool interleaved) -> Tensor",
+    "gated_grad": f"(Tensor y_grad, Tensor x, int dim, {GATE}, bool interleaved) -> Tensor",
+    "gated_mul": f"(Tensor gate, Tensor up, {GATE}) -> Tensor",
+    "gated_mul_grad": f"(Tensor y_grad, Tensor gate, Tensor up, {GATE}) -> (Tensor, Tensor)",
     "grouped_bias_add": (
         "(Tensor x, Tensor bias, Tensor? group_idx, bool counts, bool padded) -> Tensor"
     ),

@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import gradkit.torch as gt
 from gradkit import reference
+from support.gates import torch_gated, torch_gated_mul
 
 
 def randn(*shape, dtype=torch.float64, seed=0, grad=False):
@@ -142,6 +143,8 @@ _FUNCTIONS = {
     "col2im": (gt.col2im, plain_col2im, "im2col"),
     "im2col": (gt.im2col, plain_im2col, "col2im"),
     "knn": (filled_slots, plain_knn, "knn_backward"),
+    "gated": (gt.gated, torch_gated, "gated_grad"),
+    "gated_mul": (gt.gated_mul, torch_gated_mul, "gated_mul_grad"),
     "grouped": (gt.grouped_bias_add, plain_grouped, "grouped_bias_add_grad"),
     "silu_mul": (gt.silu_mul, plain_silu_mul, "silu_mul_grad"),
     "swiglu": (gt.swiglu, plain_swiglu, "swiglu_grad"),
@@ -169,6 +172,8 @@ ONE_OF_EACH = [
     _case("col2im", (2, 4, 3), output_size=(5,), kernel_size=(2,), dilation=2),
     _case("softmin", (3, 2), (4, 2), eps=0.7, squared=True),
     _case("kernel_sum", (3, 2), (4, 2), eps=1.5, p=1.7),
+    _case("gated", (3, 4), alpha=1.702, limit=0.7, offset=1.0, interleaved=True),
+    _case("gated_mul", (2, 3), (2, 3), activation="gelu_tanh"),
 ]
 CASES = [
     *ONE_OF_EACH,
@@ -180,6 +185,8 @@ CASES = [
     _case("chamfer-ragged", (2, 2), (3, 3, 2), p=3.0, lengths2=[3, 0, 2]),
     _case("full_softmin", (2, 2, 2), (3, 2), (3,), (), p=3.0),
     _case("full_kernel_sum", (2, 2), (3, 2), (2, 3, 1), (), squared=True),
+    _case("gated-first", (4, 2), dim=0, activation="gelu", interleaved=True),
+    _case("gated_mul-limited", (2, 3), (2, 3), activation="gelu", limit=0.5, offset=-1),
     _case("grouped-dense", (2, 3, 2), (2, 2)),
     _case("grouped-padded", (5, 2), (2, 2), group_idx=[1, 2], group_idx_type="counts", padded=True),
     _case("swiglu-first", (4, 2), dim=0),

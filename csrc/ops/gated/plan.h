@@ -9,16 +9,27 @@ namespace gradkit::gated {
 
 // All of a tensor, or one half of it.
 struct View {
-  const TensorMeta& tensor;
+  Dims strides;
   OperandSource source;
 };
 
-inline View whole(const TensorMeta* tensors, int index) { return {tensors[index], {index, 0}}; }
-
-inline View second_half(const TensorMeta* tensors, int index, int axis) {
-  const TensorMeta& tensor = tensors[index];
-  return {tensor, {index, tensor.shape[axis] / 2 * tensor.strides[axis]}};
+inline View whole(const TensorMeta* tensors, int index) {
+  return {tensors[index].strides, {index, 0}};
 }
+
+// How one tensor holds both halves: one after the other along the axis, or in turns.
+struct Packing {
+  int axis;
+  bool interleaved;
+
+  View half(int which, const TensorMeta* tensors, int index) const {
+    const TensorMeta& tensor = tensors[index];
+    const int64_t start = interleaved ? which : which * (tensor.shape[axis] / 2);
+    View view{tensor.strides, {index, start * tensor.strides[axis]}};
+    if (interleaved) view.strides[axis] *= 2;
+    return view;
+  }
+};
 
 template <class Parameters>
 class GatedPlan final : public Plan {
@@ -33,7 +44,7 @@ class GatedPlan final : public Plan {
     for (const View& view : views) loop.sources[operands++] = view.source;
     for (int dim = 0; dim < shape.size(); ++dim) {
       Axis axis{shape[dim], {}};
-      for (int i = 0; i < operands; ++i) axis.strides[i] = views.begin()[i].tensor.strides[dim];
+      for (int i = 0; i < operands; ++i) axis.strides[i] = views.begin()[i].strides[dim];
       loop.planes.append(axis);
     }
     empty_ = loop.planes.count() == 0;

@@ -12,16 +12,18 @@ except ModuleNotFoundError as _error:
 
 from gradkit.jax._cdist import cdist
 from gradkit.jax._columns import col2im, im2col
+from gradkit.jax._gated import gated, gated_mul, silu_mul, swiglu
 from gradkit.jax._grouped_bias import grouped_bias_add
 from gradkit.jax._nearest import chamfer, knn
 from gradkit.jax._soft import kernel_sum, softmin
-from gradkit.jax._swiglu import silu_mul, swiglu
 from gradkit.jax._unfold import unfold
 
 __all__ = [
     "cdist",
     "chamfer",
     "col2im",
+    "gated",
+    "gated_mul",
     "grouped_bias_add",
     "im2col",
     "kernel_sum",

@@ -2,6 +2,7 @@
 
 from gradkit.torch._cdist import cdist
 from gradkit.torch._columns import col2im, im2col
+from gradkit.torch._gated import Gated, gated, gated_mul
 from gradkit.torch._grouped_bias import grouped_bias_add
 from gradkit.torch._nearest import chamfer, knn
 from gradkit.torch._patch import CallCounts, Patch, patch, unpatch
@@ -12,11 +13,14 @@ from gradkit.torch._unfold import unfold
 
 __all__ = [
     "CallCounts",
+    "Gated",
     "Patch",
     "SwiGLU",
     "cdist",
     "chamfer",
     "col2im",
+    "gated",
+    "gated_mul",
     "grouped_bias_add",
     "im2col",
     "kernel_sum",

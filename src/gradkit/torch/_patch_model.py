@@ -13,8 +13,9 @@ from torch import Tensor, fx, nn
 from gradkit._arguments import wrong_kind
 from gradkit._torch_private import is_exporting
 from gradkit._torch_tensors import FLOAT_DTYPES
+from gradkit.torch._gate_operations import SiluMul
 from gradkit.torch._gated_mlp import GatedMlp, recognise
-from gradkit.torch._swiglu import SiluMul, silu_mul, swiglu
+from gradkit.torch._swiglu import silu_mul, swiglu
 from gradkit.torch._tensors import is_sharded, takes_our_operators
 
 _DTYPES = tuple(FLOAT_DTYPES.values())

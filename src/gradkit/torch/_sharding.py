@@ -27,18 +27,18 @@ Labels: TypeAlias = Sequence[Hashable | None]
 _CUTS_GRADIENT_GRAPHS = torch.__version__ < "2.12"
 
 
-def silu_mul(operation: Operation, gate: Tensor, up: Tensor) -> Tensor:
-    whole = operation(outline(gate), outline(up))
+def gate_on_halves(operation: Operation, gate: Tensor, up: Tensor, *kind: object) -> Tensor:
+    whole = operation(outline(gate), outline(up), *kind)
     axes = range(gate.ndim)
     split = Split(operation, [gate, up], [axes, axes])
-    return split.join(operation(*split.shards), axes, whole)
+    return split.join(operation(*split.shards, *kind), axes, whole)
 
 
-def swiglu(operation: Operation, x: Tensor, dim: int) -> Tensor:
-    whole = operation(outline(x), dim)
+def packed_gate(operation: Operation, x: Tensor, dim: int, *kind: object) -> Tensor:
+    whole = operation(outline(x), dim, *kind)
     axes = _all_but(x, dim)
     split = Split(operation, [x], [axes])
-    return split.join(operation(*split.shards, dim), axes, whole)
+    return split.join(operation(*split.shards, dim, *kind), axes, whole)
 
 
 def unfold(operation: Operation, x: Tensor, dim: int, size: int, step: int) -> Tensor:

@@ -84,7 +84,7 @@ def test_either_kind_of_tile(case, free_padding, monkeypatch):
 def test_strided_inputs_and_out(case, layout):
     args = case.args("float32", lambda array: relayout(array, layout))
     out = None
-    if case.name != "silu_mul_grad":
+    if not case.name.endswith("mul_grad"):
         out = on_device(relayout(np.full_like(case.run(args), np.nan), layout))
     result = checked(case.name, *args, out=out, **case.kwargs)
     assert out is None or result is out
