@@ -15,12 +15,16 @@ from gradkit._bench.rows import PEER_PACKAGES, RowOf, Settings
 from gradkit._bench.steps import methods
 from gradkit._bench.steps.searches import Chamfer, Knn
 from gradkit._bench.steps.step import Peer, Step
+from gradkit._bench.steps.sums import KernelSum, Sinkhorn, Softmin
 from gradkit._cli import main
 
 TINY = [
     Chamfer(30, 40, 3, batch=(2,)),
     Knn(30, 40, 20, 3, batch=(2,)),
     Knn(30, 40, 3, p=1),
+    Softmin(30, 40, 3),
+    Sinkhorn(30, 40, 3, 0.05),
+    KernelSum(30, 40, 5, 2),
 ]
 # KeOps runs a compiler for each formula.
 FAMILIES = [

@@ -6,6 +6,7 @@ from gradkit._bench.rows import AnyRow, RowOf
 from gradkit._bench.steps.clouds import Arrangement
 from gradkit._bench.steps.searches import Chamfer, Knn
 from gradkit._bench.steps.step import Step
+from gradkit._bench.steps.sums import KernelSum, Sinkhorn, Softmin
 
 
 def _race(name: str, step: Step, target: float | None) -> AnyRow:
@@ -27,6 +28,11 @@ STEPS = [
     _race("knn, k = 10, p = 2", Knn(2048, 32768, 128, 10), 2),
     _race("knn, k = 10, p = 1", Knn(512, 16384, 128, 10, p=1), 1.8),
     _race("knn, nearest code, k = 1", Knn(16384, 1024, 32), 1.5),
+    _race("softmin, narrow", Softmin(4096, 4096, 3), 8),
+    _race("softmin, wide", Softmin(4096, 4096, 64), 2.5),
+    _race("Sinkhorn divergence, blur = 0.05", Sinkhorn(2048, 2048, 3, 0.05), 25),
+    _race("kernel_sum, 1 column", KernelSum(8192, 8192, 3), 8),
+    _race("kernel_sum, 8 columns", KernelSum(8192, 8192, 16, 8), 5),
 ]
 
 # Ordinary data shows what each shortcut gains.
