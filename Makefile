@@ -77,6 +77,7 @@ clean: ## Remove every build and environment
 include tests/gpu/targets.mk
 include tests/native/checks.mk
 include scripts/platforms.mk
+include tests/recipes/recipes.mk
 include tests/versions/versions.mk
 
 $(SMALL)/pyvenv.cfg $(FULL)/pyvenv.cfg:

@@ -69,3 +69,11 @@ def test_blocks_are_found_and_only_marked_ones_skipped():
           ```
     """)
     assert runnable_blocks(page) == ["\nfirst()\n\nsecond()\n", "\n" * 14 + "third()\n"]
+
+
+def test_make_check_recipes_covers_every_recipe():
+    from recipes import contests
+
+    headings = re.findall(r"(?m)^### (.+)", contests.PAGE.read_text().partition("## Recipes")[2])
+    assert list(contests.code_by_heading()) == headings
+    assert {recipe.heading for recipe in contests.RECIPES} == set(headings)

@@ -1,0 +1,1 @@
+"""Checks and times the recipes of docs/distances.md: `make check-recipes`."""
