@@ -34,7 +34,7 @@ def test_a_large_chamfer_fit_runs_without_stock_pytorch(run):
 
 def test_the_sinkhorn_divergence_vanishes(run, monkeypatch):
     monkeypatch.setitem(sys.modules, "geomloss", None)
-    output = run("torch_sinkhorn.py --steps 30 --points 200")
+    output = run("torch_sinkhorn.py --steps 15 --points 200 --scaling 0.9")
     assert "geomloss is left out: it is not installed" in output
     assert 0 <= losses(output)[-1] < 0.02 * losses(output)[0]
 

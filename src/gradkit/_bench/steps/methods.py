@@ -37,7 +37,7 @@ def worst_error(results: Sequence[Any], expected: Sequence[Any]) -> float:
         if found.shape != exact.shape:
             raise WrongResultError(f"a result has shape {found.shape}; expected {exact.shape}")
         error = np.linalg.norm(found - exact)
-        errors.append(error / np.linalg.norm(exact) if error else 0)
+        errors.append(float(error / np.linalg.norm(exact)) if error else 0.0)
     return float(np.max(errors))
 
 
