@@ -43,7 +43,7 @@ def geometries(draw):
     rank = draw(st.integers(1, 3))
     axes = []
     for _ in range(rank):
-        taps, dilation = draw(st.integers(1, (20, 6, 3)[rank - 1])), draw(st.integers(1, 4))
+        taps, dilation = draw(st.integers(1, (60, 6, 3)[rank - 1])), draw(st.integers(1, 4))
         padding, stride = draw(st.integers(0, 5)), draw(st.integers(1, 6))
         least = max(dilation * (taps - 1) + 1 - 2 * padding, 0)
         size = least + draw(st.integers(0, (150, 30, 9)[rank - 1]))
@@ -81,6 +81,9 @@ TILED = [
     ((1, 1, 20, 310), (3, 200), 1, 1, (2, 1)),
     ((1, 1, 12, 12, 12), (6, 6, 6), 1, 1, 1),
     ((70, 1, 5, 5), 3, 1, 1, 1),
+    ((1, 2, 330, 300), 128, 1, 5, 64),
+    ((1, 1, 140_000), (1100,), 1, 7, 300),
+    ((1, 3, 9, 9, 70), (3, 3, 40), (2, 1, 1), 1, (1, 2, 3)),
 ]
 
 
@@ -118,21 +121,28 @@ def test_im2col_copies_blocks_that_are_dense_one_way(path, lay_out, window, dtyp
         assert_same_bits(gradkit.im2col(lay_out(x), *window), expected)
 
 
-@pytest.mark.parametrize(("taps", "path"), [(8, "rows_in_place"), (9, "compensated")])
-def test_col2im_adds_in_the_order_of_the_taps(taps, path):
-    count = 20 - taps + 1
-    columns = normal((taps * taps, count * count))
-    total, lost = np.zeros((2, 20, 20), np.float32)
-    for (i, j), row in zip(np.ndindex(taps, taps), columns, strict=True):
-        place = slice(i, i + count), slice(j, j + count)
-        term, before = row.reshape(count, count) + lost[place], total[place].copy()
+@pytest.mark.parametrize(
+    ("taps", "windows", "lay_out", "paths"),
+    [
+        ((8, 8), (13, 13), np.asarray, "rows_in_place"),
+        ((8, 8), (13, 13), transposed, "packed_bands"),
+        ((2, 30), (5, 13), np.asarray, "packed_windows"),
+        ((9, 9), (12, 12), np.asarray, "rows_in_place compensated"),
+        ((9, 9), (12, 12), transposed, "packed_bands compensated"),
+        ((7, 30), (9, 13), transposed, "packed_windows compensated"),
+    ],
+)
+def test_col2im_adds_in_the_order_of_the_taps(taps, windows, lay_out, paths):
+    columns, size = normal((math.prod(taps), math.prod(windows))), np.add(taps, windows) - 1
+    total, lost = np.zeros((2, *size), np.float32)
+    for (i, j), row in zip(np.ndindex(taps), columns, strict=True):
+        place = slice(i, i + windows[0]), slice(j, j + windows[1])
+        term, before = row.reshape(windows) + lost[place], total[place].copy()
         total[place] += term
-        if path == "compensated":
+        if "compensated" in paths:
             lost[place] = term - (total[place] - before)
-    with taking_paths(path):
-        assert_same_bits(gradkit.col2im(columns, 20, taps)[0], total)
-    with taking_paths("packed_bands"):
-        assert_same_bits(gradkit.col2im(transposed(columns), 20, taps)[0], total)
+    with taking_paths(paths):
+        assert_same_bits(gradkit.col2im(lay_out(columns), size, taps)[0], total)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -150,10 +150,11 @@ Case columns_case(const Operator& op, const Recipe& recipe) {
   const int rank = recipe.rank_up_to(3);
   // A few kernels are large and slide by one, so that outputs have many terms.
   const bool dense = random.one_in(6);
-  const int64_t most_taps = dense ? Dims{90, 12, 6}[rank - 1] : Dims{20, 7, 3}[rank - 1];
+  const int64_t most_taps = dense ? Dims{90, 12, 6}[rank - 1] : Dims{60, 7, 3}[rank - 1];
   Dims kernel, dilation, padding, stride;
   for (int axis = 0; axis < rank; ++axis)
     kernel.push_back(random.between(dense ? most_taps * 3 / 4 : 1, most_taps));
+  if (!dense && random.one_in(8)) kernel[rank - 1] = random.between(24, 40);
   const int64_t taps = element_count(kernel);
   // The batch, the channels, and the windows along each axis.
   Dims counts = recipe.sizes(2 + rank, 4 * recipe.elements / taps), image;

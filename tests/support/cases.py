@@ -282,6 +282,7 @@ _ALL = (
     *columns_cases((2, 4, 5, 6), (2, 3, 2), (2, 1, 1), (1, 0, 1), (1, 2, 3)),
     *columns_cases((1, 2, 8, 38), 4, 1, 0, 4),
     *columns_cases((1, 141), (67,)),
+    *columns_cases((2, 2, 3, 70), (2, 27), 1, (1, 4), (1, 13)),
     *columns_cases((3, 1, 5, 1), (2, 1), stride=(1, 100)),
     *columns_cases((2, 3, 4), (3, 4)),
     *columns_cases((0, 2, 3, 3), 2),

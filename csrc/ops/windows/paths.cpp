@@ -125,7 +125,13 @@ void choose_paths(Col2imWork& work, const Call&) {
                       ceil_div(axis.windows, axis.dilation / common));
   }
   work.compensated = terms > kMostPlainTerms;
-  work.packed = work.columns.column != item_size(work.dtype);
+  const Slide& last = work.axes[kLastAxis];
+  const bool by_window = last.dilation == 1 && last.taps >= kLeastPackedTaps &&
+                         (last.taps > last.windows || last.stride >= kLeastPackedTaps);
+  work.period = by_window ? 1 : last.stride;
+  work.term_rows = by_window                                      ? TermRows::kPackedWindows
+                   : work.columns.column == item_size(work.dtype) ? TermRows::kInPlace
+                                                                  : TermRows::kPackedBands;
 }
 
 std::string paths_of(const Work& work) {
@@ -151,9 +157,10 @@ std::string paths_of(const Im2colWork& work) {
 }
 
 std::string paths_of(const Col2imWork& work) {
-  return names_of_taken({{"rows_in_place", !work.packed},
-                         {"packed_bands", work.packed},
-                         {"phases", work.axes[kLastAxis].stride > 1},
+  return names_of_taken({{"rows_in_place", work.term_rows == TermRows::kInPlace},
+                         {"packed_bands", work.term_rows == TermRows::kPackedBands},
+                         {"packed_windows", work.term_rows == TermRows::kPackedWindows},
+                         {"phases", work.period > 1},
                          {"compensated", work.compensated}});
 }
 

@@ -12,7 +12,8 @@ inline constexpr char kPaths[] =
     "fetched_by_tile fetched_by_run streamed";
 inline constexpr char kIm2colPaths[] =
     "across_windows across_channels across_taps buffered streamed";
-inline constexpr char kCol2imPaths[] = "rows_in_place packed_bands phases compensated";
+inline constexpr char kCol2imPaths[] =
+    "rows_in_place packed_bands packed_windows phases compensated";
 
 // Fills in how the terms are summed, once the call is folded.
 void choose_path(Work& work, const Call& call);

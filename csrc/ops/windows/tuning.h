@@ -109,6 +109,9 @@ inline constexpr int64_t kLargeSumsBytes = 262144;
 // Transposed columns are read in stretches of up to this many rows.
 inline constexpr int64_t kBandRows = 128;
 inline constexpr int64_t kBandBytes = 65536;
+// From this many taps in a row, vectors along them beat vectors along few or distant windows.
+inline constexpr int64_t kLeastPackedTaps = 24;
+inline constexpr int64_t kMostPackedTaps = 512;
 // The CPU's own prefetcher stops at each page.
 inline constexpr int64_t kTapPrefetchBytes = 2048;
 // A tap takes at most one pass over a tile.

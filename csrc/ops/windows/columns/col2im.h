@@ -10,8 +10,8 @@ namespace gradkit::GRADKIT_ISA::windows {
 
 using namespace gradkit::windows;
 
-// One tap's terms for a tile: rows of adjacent terms, which add to adjacent sums.
-struct TapTerms {
+// Rows of adjacent terms, which add to adjacent sums. No two reach the same sum.
+struct TermBlock {
   // Bytes apart among the terms, and among the sums.
   struct Side {
     int64_t count, from, to;
@@ -22,9 +22,10 @@ struct TapTerms {
 
 // `lost_offset` leads from a sum to what its additions have lost so far.
 template <class S, bool compensated>
-void add_tap(const std::byte* terms, std::byte* sums, const TapTerms& tap, int64_t lost_offset) {
+void add_block(const std::byte* terms, std::byte* sums, const TermBlock& block,
+               int64_t lost_offset) {
   using T = Compute<S>;
-  const auto [channels, planes, rows, length] = tap;
+  const auto [channels, planes, rows, length] = block;
   const int64_t whole = length & -kLanes<T>, rest = length - whole;
   const Mask<T> in_rest = first_lanes<T>(rest);
   const auto add = [&](std::byte* at, Vec<T> values, bool is_rest) GRADKIT_INLINE_LAMBDA {
@@ -62,12 +63,12 @@ void add_tap(const std::byte* terms, std::byte* sums, const TapTerms& tap, int64
   }
 }
 
-using AddTap = void(const std::byte*, std::byte*, const TapTerms&, int64_t);
+using AddBlock = void(const std::byte*, std::byte*, const TermBlock&, int64_t);
 
 class ImageTile {
  public:
   ImageTile(const Col2imWork& work, const Launch& launch, int64_t index, std::byte* scratch,
-            AddTap* add, const Worker& worker)
+            AddBlock* add, const Worker& worker)
       : work_(work), add_(add), worker_(worker), sums_(scratch) {
     positions_ = work.tile_positions.take_piece(work.positions, index);
     const Pieces groups{work.channels, work.tile_channels};
@@ -92,7 +93,8 @@ class ImageTile {
                           .windows_into(positions_[axis], work_.taps[axis])
                           .within(work_.windows[axis]);
     }
-    if (!windows.empty()) work_.packed ? add_in_bands(windows) : add_in_place(windows);
+    if (!windows.empty())
+      work_.term_rows == TermRows::kInPlace ? add_in_place(windows) : add_in_bands(windows);
     if (!stopped_) copy_out();
   }
 
@@ -123,42 +125,93 @@ class ImageTile {
     for (int64_t i = work_.band_windows.pieces_of(windows) - 1; i >= 0 && goes_on(); --i) {
       const Box band = work_.band_windows.piece(windows, i), taps = taps_of(band);
       if (taps.empty()) continue;
-      for (int64_t j = 0; j < work_.band_taps.pieces_of(taps) && !stopped_; ++j) {
+      for (int64_t j = 0; j < work_.band_taps.pieces_of(taps) && goes_on(); ++j) {
         const Box piece = work_.band_taps.piece(taps, j);
-        add(pack_band(piece, band), piece, band);
+        if (work_.term_rows == TermRows::kPackedWindows) {
+          add_windows(piece, band);
+        } else {
+          add(pack_band(piece, band), piece, band);
+        }
+      }
+    }
+  }
+
+  // Of `windows`, those that may put one of the `taps` in the tile.
+  Range reaching(int axis, Range taps, const Box& windows) const {
+    return work_.axes[axis].windows_into(positions_[axis], taps).within(windows[axis]);
+  }
+
+  // Calls body(terms, number, count) for each stretch of `windows` whose columns are consecutive.
+  // `number` counts within the box.
+  template <class Body>
+  GRADKIT_INLINE void for_each_stretch(const Box& windows, int64_t row, const Body& body) const {
+    const int64_t k = windows[kLastAxis].first, count = windows[kLastAxis].count;
+    const int64_t joined = count == work_.windows[kLastAxis].count ? windows[1].count : 1;
+    for (int64_t i = windows[0].first; i < windows[0].end(); ++i) {
+      for (int64_t j = windows[1].first; j < windows[1].end(); j += joined) {
+        body(columns_ + row * work_.columns.row +
+                 work_.windows.number(i, j, k) * work_.columns.column,
+             windows.number(i, j, k), joined * count);
       }
     }
   }
 
   Rows pack_band(const Box& taps, const Box& band) const {
     const Range numbers = work_.taps.numbers(taps);
-    const int64_t joined =
-        band[kLastAxis].count == work_.windows[kLastAxis].count ? band[1].count : 1;
-    const Block block{work_.dtype, (channels_ - 1) * work_.taps.count() + numbers.count,
-                      joined * band[kLastAxis].count, work_.columns.row, work_.columns.column};
-    std::byte* packed = sums_ + (1 + work_.compensated) * work_.sums_bytes;
-    for (int64_t i = band[0].first, k = band[kLastAxis].first; i < band[0].end(); ++i) {
-      for (int64_t j = band[1].first; j < band[1].end(); j += joined) {
-        pack(columns_ + numbers.first * block.row_stride +
-                 work_.windows.number(i, j, k) * block.column_stride,
-             block, packed + band.number(i, j, k) * value_bytes_, work_.band_pitch);
+    const int64_t rows = (channels_ - 1) * work_.taps.count() + numbers.count;
+    for_each_stretch(
+        band, numbers.first, [&](const std::byte* terms, int64_t number, int64_t count) {
+          pack(terms, {work_.dtype, rows, count, work_.columns.row, work_.columns.column},
+               band_ + number * value_bytes_, work_.band_pitch);
+        });
+    return {band_, numbers.first, work_.band_pitch * value_bytes_, value_bytes_, band};
+  }
+
+  // The `taps` are in one row. Each window's become a row of the band, one channel at a time.
+  void add_windows(const Box& taps, const Box& band) {
+    Box windows;
+    for (int axis = 0; axis < kImageRank; ++axis) windows[axis] = reaching(axis, taps[axis], band);
+    if (windows.empty()) return;
+    const Slide* axes = work_.axes;
+    const Range along = windows[kLastAxis], in_tile = positions_[kLastAxis];
+    const int64_t pitch = work_.band_pitch * value_bytes_, row_bytes = along.count * pitch;
+    TermBlock rows{{1, 0, 0},
+                   {windows[0].count, windows[1].count * row_bytes, step(0) * plane_bytes_},
+                   {windows[1].count, row_bytes, step(1) * row_bytes_},
+                   0};
+    std::byte* sums = sums_ + place(0, windows[0].first, taps[0].first) * plane_bytes_ +
+                      place(1, windows[1].first, taps[1].first) * row_bytes_;
+    for (int64_t channel = 0; channel < channels_; ++channel, sums += channel_bytes_) {
+      const int64_t row = channel * work_.taps.count() + work_.taps.numbers(taps).first;
+      for_each_stretch(windows, row, [&](const std::byte* terms, int64_t number, int64_t count) {
+        pack(terms, {work_.dtype, count, taps.count(), work_.columns.column, work_.columns.row},
+             band_ + number * pitch, work_.band_pitch);
+      });
+      for (int64_t window = along.end() - 1; window >= along.first; --window) {
+        const Range all = taps[kLastAxis].shifted(axes[kLastAxis].position(window, 0));
+        const Range kept = all.within(in_tile);
+        rows.length = kept.count;
+        add_(band_ + (window - along.first) * pitch + (kept.first - all.first) * value_bytes_,
+             sums + (kept.first - in_tile.first) * value_bytes_, rows, work_.sums_bytes);
       }
     }
-    return {packed, numbers.first, work_.band_pitch * value_bytes_, value_bytes_, band};
   }
+
+  // In the tile: where a tap of a window lies, and how far on that of the next window does.
+  int64_t place(int axis, int64_t window, int64_t tap) const {
+    return work_.axes[axis].position(window, tap) - positions_[axis].first;
+  }
+  int64_t step(int axis) const { return lesser(work_.axes[axis].stride, positions_[axis].count); }
 
   void add(const Rows& rows, const Box& taps, const Box& windows) {
     if (taps.empty()) return;
-    const auto reaching = [&](int axis, int64_t tap) {
-      return work_.axes[axis].windows_into(positions_[axis], {tap, 1}).within(windows[axis]);
-    };
     Box part;
     for (int64_t i = taps[0].first; i < taps[0].end() && goes_on(); ++i) {
-      if ((part[0] = reaching(0, i)).empty()) continue;
+      if ((part[0] = reaching(0, {i, 1}, windows)).empty()) continue;
       for (int64_t j = taps[1].first; j < taps[1].end() && goes_on(); ++j) {
-        if ((part[1] = reaching(1, j)).empty()) continue;
+        if ((part[1] = reaching(1, {j, 1}, windows)).empty()) continue;
         for (int64_t k = taps[2].first; k < taps[2].end() && goes_on(); ++k) {
-          if (!(part[2] = reaching(2, k)).empty()) add_one_tap(rows, {i, j, k}, part);
+          if (!(part[2] = reaching(2, {k, 1}, windows)).empty()) add_one_tap(rows, {i, j, k}, part);
         }
       }
     }
@@ -166,23 +219,21 @@ class ImageTile {
 
   // All of the `windows` put this tap in the tile.
   void add_one_tap(const Rows& rows, const int64_t (&tap)[kImageRank], const Box& windows) {
-    int64_t first[kImageRank], step[kImageRank];
-    for (int axis = 0; axis < kImageRank; ++axis) {
-      const Slide& slide = work_.axes[axis];
-      first[axis] = slide.position(windows[axis].first, tap[axis]) - positions_[axis].first;
-      step[axis] = lesser(slide.stride, positions_[axis].count);
-    }
-    const int64_t place =
-        step[2] == 1 ? first[2] : first[2] % step[2] * work_.phase_pitch + first[2] / step[2];
+    int64_t first[kImageRank];
+    for (int axis = 0; axis < kImageRank; ++axis)
+      first[axis] = place(axis, windows[axis].first, tap[axis]);
+    const int64_t period = work_.period;
+    const int64_t in_row =
+        period == 1 ? first[2] : first[2] % period * work_.phase_pitch + first[2] / period;
     const int64_t row_bytes = rows.windows[kLastAxis].count * rows.item;
-    const TapTerms terms{
+    const TermBlock terms{
         {channels_, channels_ > 1 ? work_.taps.count() * rows.pitch : 0, channel_bytes_},
-        {windows[0].count, rows.windows[1].count * row_bytes, step[0] * plane_bytes_},
-        {windows[1].count, row_bytes, step[1] * row_bytes_},
+        {windows[0].count, rows.windows[1].count * row_bytes, step(0) * plane_bytes_},
+        {windows[1].count, row_bytes, step(1) * row_bytes_},
         windows[kLastAxis].count};
     add_(rows.data + (work_.taps.number(tap[0], tap[1], tap[2]) - rows.first_tap) * rows.pitch +
              rows.windows.numbers(windows).first * rows.item,
-         sums_ + first[0] * plane_bytes_ + first[1] * row_bytes_ + place * value_bytes_, terms,
+         sums_ + first[0] * plane_bytes_ + first[1] * row_bytes_ + in_row * value_bytes_, terms,
          work_.sums_bytes);
   }
 
@@ -195,7 +246,7 @@ class ImageTile {
   void copy_out() const {
     const Slide* axes = work_.axes;
     const int64_t length = positions_[kLastAxis].count, bytes = axes[kLastAxis].bytes;
-    const int64_t phases = lesser(axes[kLastAxis].stride, length), hops = length / phases;
+    const int64_t phases = lesser(work_.period, length), hops = length / phases;
     const Block plane_block{work_.dtype, positions_[1].count, length, axes[1].bytes, bytes},
         whole_hops{work_.dtype, phases, hops, bytes, phases * bytes},
         last_hop{work_.dtype, length % phases, 1, bytes, bytes};
@@ -220,9 +271,10 @@ class ImageTile {
   }
 
   const Col2imWork& work_;
-  AddTap* const add_;
+  AddBlock* const add_;
   const Worker& worker_;
   std::byte* const sums_;
+  std::byte* const band_ = sums_ + (1 + work_.compensated) * work_.sums_bytes;
   const int64_t value_bytes_ = item_size(compute_dtype(work_.dtype));
   // Between the rows, the planes and the channels of the sums.
   const int64_t row_bytes_ = work_.row_pitch * value_bytes_;

@@ -22,9 +22,10 @@ void gradkit::run_kernel<gradkit::GRADKIT_ISA::kIsa>(const windows::Col2imWork& 
                                                      const Launch& launch) {
   using namespace GRADKIT_ISA;
   using namespace GRADKIT_ISA::windows;
-  AddTap* add;
-  with_storage(work.packed ? compute_dtype(work.dtype) : work.dtype,
-               [&]<class S>(S) { add = work.compensated ? add_tap<S, true> : add_tap<S, false>; });
+  AddBlock* add;
+  with_storage(
+      work.term_rows == TermRows::kInPlace ? work.dtype : compute_dtype(work.dtype),
+      [&]<class S>(S) { add = work.compensated ? add_block<S, true> : add_block<S, false>; });
   const Pieces tasks{work.tiles, work.task_tiles};
   parallel_for(work.threads, tasks.pieces(), launch.interrupt,
                [&](int64_t task, const Worker& worker) {

@@ -91,34 +91,41 @@ void cut_tiles(Im2colWork& work, int64_t outputs) {
 
 void cut_tiles(Col2imWork& work, int64_t outputs) {
   const int64_t value_bytes = item_size(compute_dtype(work.dtype)), taps = work.taps.count();
+  const bool in_bands = work.term_rows == TermRows::kPackedBands;
   const int64_t packed_channels = even_extent(work.channels, kBandRows / taps);
   // A tap adds to one sum in each stride, and should still read a good stretch of its row.
-  int64_t bytes = work.packed ? kLargeSumsBytes : kSumsBytes;
+  int64_t bytes = in_bands ? kLargeSumsBytes : kSumsBytes;
   for (const Slide& axis : work.axes)
     bytes = std::min(bytes * std::min(axis.stride, kLargeSumsBytes), kLargeSumsBytes);
   const int64_t values = std::min(outputs, bytes / value_bytes);
-  const int64_t plane = work.packed ? values / packed_channels : values;
+  const int64_t plane = in_bands ? values / packed_channels : values;
 
   const Slide& last = work.axes[kLastAxis];
   const int64_t length = even_extent(last.positions, plane);
-  work.phase_pitch = ceil_div(length, last.stride);
+  work.phase_pitch = ceil_div(length, work.period);
   // With a gap, a row's first load does not wait for the last store of the row before.
   work.row_pitch =
-      round_up(std::min(length, last.stride) * work.phase_pitch + kVectorValues - 1, kVectorValues);
+      round_up(std::min(length, work.period) * work.phase_pitch + kVectorValues - 1, kVectorValues);
   Box rows = work.positions;
   rows[kLastAxis].count = 1;
   work.tile_positions = cut_to(rows, length < last.positions ? 1 : plane / work.row_pitch);
   const int64_t channel_values = work.tile_positions.count() * work.row_pitch;
   work.tile_positions.extents[kLastAxis] = length;
   work.tile_channels =
-      work.packed ? packed_channels : even_extent(work.channels, values / channel_values);
+      in_bands ? packed_channels : even_extent(work.channels, values / channel_values);
   work.tiles = work.tile_positions.pieces_of(work.positions);
 
   // The last vector may reach past the sums.
   work.sums_bytes =
       round_up(work.tile_channels * channel_values * value_bytes, kLineBytes) + kLineBytes;
   work.thread_bytes = (1 + work.compensated) * work.sums_bytes;
-  if (!work.packed) return;
+  if (work.term_rows == TermRows::kPackedWindows) {
+    work.band_taps.extents[kLastAxis] = even_extent(last.taps, kMostPackedTaps);
+    work.band_pitch = spread_pitch(work.band_taps.count(), kLineValues);
+    work.band_windows = cut_to(work.windows, kBandBytes / value_bytes / work.band_pitch);
+    work.thread_bytes += work.band_windows.count() * work.band_pitch * value_bytes;
+  }
+  if (!in_bands) return;
   work.band_taps = cut_to(work.taps, kBandRows);
   const int64_t band_rows = work.tile_channels * work.band_taps.count();
   work.band_windows = cut_to(work.windows, kBandBytes / value_bytes / band_rows);

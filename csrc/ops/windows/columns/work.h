@@ -38,13 +38,22 @@ struct Im2colWork : TiledImage {
   int64_t pitch;
 };
 
+// How col2im gets adjacent terms that add to adjacent sums.
+enum class TermRows {
+  // One tap of consecutive windows, as they lie in the columns, or packed a band at a time.
+  kInPlace,
+  kPackedBands,
+  // Consecutive taps of one window, packed a band at a time.
+  kPackedWindows,
+};
+
 // A tile is a box of positions. Its sums lie in scratch, where each row along the last axis is
-// sorted by phase: position p of the row is hop p / stride of phase p % stride. One tap of
-// consecutive windows then adds to consecutive sums.
+// sorted by phase: position p of the row is hop p / period of phase p % period.
 struct Col2imWork : TiledImage {
+  TermRows term_rows;
   bool compensated;
-  // Whether the terms are first packed into rows, a band of windows and of taps at a time.
-  bool packed;
+  // The positions from one term of such a row to its next.
+  int64_t period;
   Cut tile_positions;
   Cut band_windows;
   Cut band_taps;
