@@ -16,6 +16,7 @@ from gradkit._bench.steps import methods
 from gradkit._bench.steps.searches import Chamfer, Knn
 from gradkit._bench.steps.step import Peer, Step
 from gradkit._bench.steps.sums import KernelSum, Sinkhorn, Softmin
+from gradkit._bench.steps.windows import Col2im, Convolution, Im2col, Strips
 from gradkit._cli import main
 
 TINY = [
@@ -25,6 +26,10 @@ TINY = [
     Softmin(30, 40, 3),
     Sinkhorn(30, 40, 3, 0.05),
     KernelSum(30, 40, 5, 2),
+    Im2col((2, 3, 9, 8), 3, 2, 1, 2, compilers=True, turned=True),
+    Col2im((2, 3, 9, 8), 2, 1, 1, 3, compilers=True),
+    Convolution((2, 3, 5, 6), 2),
+    Strips((2, 1, 4, 9), 4, stride=4),
 ]
 # KeOps runs a compiler for each formula.
 FAMILIES = [
@@ -137,3 +142,16 @@ def test_the_peak_memory_tells_a_matrix_from_none(tmp_path, capsys):
     assert 0 < result["measured"]["gradkit_bytes"] < 4e6
     assert 16e6 < result["measured"]["fastest_peer_bytes"] < 64e6
     assert "peer's memory" in capsys.readouterr().out
+
+
+def test_only_gradkits_turns_run_under_the_patch(monkeypatch):
+    def turn(run):
+        served.append(torch.cdist(near, far)[0, 0].item() == 1.25)
+        return 1 if served[-1] else 2
+
+    torch = pytest.importorskip("torch")
+    near, far, served = torch.full((26, 2), 4096.0), torch.tensor([[4096.75, 4097.0]]), []
+    monkeypatch.setattr(timing, "_turn", turn)
+    row = RowOf("row", Convolution((2, 3, 5, 6), 2))
+    assert methods.whole_step(row, Settings(2, ("eager",), 1))["value"] == 2
+    assert served == [True, False, False, True]

@@ -5,6 +5,7 @@ import ctypes
 import gc
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, partial
 from typing import Any
@@ -51,7 +52,8 @@ def whole_step(row: RowOf[Step], settings: Settings) -> Measurement:
     step = row.problem
     inputs = step.inputs()
     ours = step.ours(inputs)
-    results = ours()
+    with step.setting():
+        results = ours()
     # In a second process, gradkit's results have already passed.
     expected = step.expected(inputs) if row.earlier is None else results
     if not (error := worst_error(results, expected)) <= step.tolerance:
@@ -76,7 +78,13 @@ def whole_step(row: RowOf[Step], settings: Settings) -> Measurement:
         else:
             runs[peer.name] = _prepared_on_first_use(peer)
     entrants.enter_all(runs, is_exact, row.earlier)
-    measured = entrants.race(ours, settings.rounds)
+
+    def turn(run: Run) -> float:
+        with step.setting() if run is ours else nullcontext():
+            return timing._turn(run)
+
+    ceilings = step.ceilings(inputs) if row.earlier is None else {}
+    measured = entrants.race(ours, settings.rounds, ceilings, turn)
     measured["too_costly"] = too_costly
     return measured
 
@@ -93,7 +101,8 @@ def peak_bytes(run: Run) -> int:
 def step_memory(row: RowOf[Step], settings: Settings) -> Measurement:
     """`row.earlier` names the fastest peer."""
     inputs = row.problem.inputs()
-    measured: Measurement = {"gradkit_bytes": peak_bytes(row.problem.ours(inputs))}
+    with row.problem.setting():
+        measured: Measurement = {"gradkit_bytes": peak_bytes(row.problem.ours(inputs))}
     if row.earlier:
         fastest = min(row.earlier, key=row.earlier.__getitem__)
         (peer,) = (peer for peer in row.problem.peers(inputs) if peer.name == fastest)

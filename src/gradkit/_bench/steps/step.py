@@ -2,11 +2,13 @@
 
 import abc
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from gradkit._bench.data import Array
 from gradkit._bench.problems import Workload
+from gradkit._bench.timing import Runs
 
 Arrays: TypeAlias = tuple[Array, ...]
 # Makes one step, and returns its value and gradients as arrays of any framework.
@@ -44,6 +46,14 @@ class Step(Workload):
     @abc.abstractmethod
     def expected(self, inputs: Arrays) -> Sequence[Any]:
         """What a `Run` should return, computed in float64."""
+
+    def setting(self) -> AbstractContextManager[Any]:
+        """In force for gradkit's step, and never for a peer's. Starting it is not timed."""
+        return nullcontext()
+
+    def ceilings(self, inputs: Arrays) -> Runs:
+        """For a step that has a limit, what `Field.race` takes."""
+        return {}
 
 
 def torch_step(forward: Callable[..., Any], leaves: Arrays, grad: Array | None = None) -> Run:

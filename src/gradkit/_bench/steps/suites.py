@@ -1,12 +1,14 @@
 """The rows of whole steps, with their shapes and targets."""
 
 from dataclasses import replace
+from typing import Any
 
 from gradkit._bench.rows import AnyRow, RowOf
 from gradkit._bench.steps.clouds import Arrangement
 from gradkit._bench.steps.searches import Chamfer, Knn
 from gradkit._bench.steps.step import Step
 from gradkit._bench.steps.sums import KernelSum, Sinkhorn, Softmin
+from gradkit._bench.steps.windows import Col2im, Convolution, Im2col, Strips
 
 
 def _race(name: str, step: Step, target: float | None) -> AnyRow:
@@ -19,6 +21,14 @@ def _race(name: str, step: Step, target: float | None) -> AnyRow:
         memory_method="step_memory",
     )
 
+
+_MAPS, _PHOTOS = (8, 64, 56, 56), (32, 3, 224, 224)
+# These only have to beat PyTorch's own kernels.
+_OTHER_WINDOWS: dict[str, tuple[Any, ...]] = {
+    "dilated": (_MAPS, 3, 2, 2),
+    "7x7, stride 4": (_PHOTOS, 7, 1, 3, 4),
+    "16x16, stride 16": (_PHOTOS, 16, 1, 0, 16),
+}
 
 STEPS = [
     _race("Chamfer, small clouds", Chamfer(2048, 2048, 3, batch=(8,)), 4),
@@ -33,6 +43,19 @@ STEPS = [
     _race("Sinkhorn divergence, blur = 0.05", Sinkhorn(2048, 2048, 3, 0.05), 25),
     _race("kernel_sum, 1 column", KernelSum(8192, 8192, 3), 8),
     _race("kernel_sum, 8 columns", KernelSum(8192, 8192, 16, 8), 5),
+    _race("windows: im2col", Im2col(_MAPS, 3, padding=1, compilers=True), 3),
+    _race("windows: col2im", Col2im(_MAPS, 3, padding=1, compilers=True), 3),
+    _race("windows: F.unfold and a matmul, patched", Convolution(_MAPS, 3, padding=1), 1.5),
+    _race("windows: Tensor.unfold, patched", Strips(_PHOTOS, 16, stride=16), 1.5),
+    *(
+        RowOf(f"windows: {name}", step, 1, method="whole_step")
+        for name, step in {
+            "im2col, channels last": Im2col(_MAPS, 3, padding=1, turned=True),
+            "col2im, transposed": Col2im(_MAPS, 3, padding=1, turned=True),
+            **{f"im2col, {name}": Im2col(*sizes) for name, sizes in _OTHER_WINDOWS.items()},
+            **{f"col2im, {name}": Col2im(*sizes) for name, sizes in _OTHER_WINDOWS.items()},
+        }.items()
+    ),
 ]
 
 # Ordinary data shows what each shortcut gains.
