@@ -242,6 +242,9 @@ def patched(mesh):
     with gt.patch() as patch:
         compare(torch.cdist, [randn(5, 3), randn(4, 3, seed=1)], mesh, [[Shard(0)], [Replicate()]])
     assert patch.counts["cdist"] == gt.CallCounts(gradkit=2, pytorch=0)
+    with gt.patch():
+        placements = compare(torch.nn.Unfold(2), [randn(3, 2, 4, 4)], mesh, [[Shard(0)]])
+    assert placements == [(Shard(0),)] * 2
 
 
 CHECKS = [

@@ -32,8 +32,10 @@ class Model(nn.Module):
     def __init__(self):
         super().__init__()
         self.mlp = Mlp()
+        self.unfold, self.fold = nn.Unfold((1, 2)), nn.Fold((1, 6), (1, 2))
 
     def forward(self, x, points):
+        x = self.fold(self.unfold(x[:, None, None]))[:, 0, 0]
         return torch.cdist(self.mlp(x.unfold(1, 3, 1).sum(-1)), points)
 
 

@@ -1,4 +1,4 @@
-"""PyTorch's own sample inputs for cdist and unfold."""
+"""PyTorch's own sample inputs for the operators that gradkit serves."""
 
 import pytest
 import torch
@@ -8,6 +8,7 @@ from torch_cases import value_and_gradients
 import gradkit.torch as gt
 
 DTYPES = [torch.float64, torch.float32, torch.float16, torch.bfloat16]
+NAMES = ("cdist", "unfold", "nn.functional.unfold")
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +18,7 @@ def op_infos():
     from torch.testing._internal.common_methods_invocations import op_db
 
     setattr(torch.backends, "__allow_nonbracketed_mutation_flag", allowed)
-    return {info.name: info for info in op_db if info.name in ("cdist", "unfold")}
+    return {info.name: info for info in op_db if info.name in NAMES}
 
 
 def check_sample(ours, stock, tensors, options):
@@ -72,3 +73,38 @@ def test_samples_through_the_patch(op_infos, name):
         assert_close(run_all(), expected)
     counts = patch.counts["cdist" if name == "cdist" else "unfold_backward"]
     assert counts == gt.CallCounts(gradkit=len(samples), pytorch=0)
+
+
+def image_calls(op_infos, dtype):
+    """PyTorch has samples for F.unfold alone. F.fold takes their results."""
+    functional = torch.nn.functional
+    for sample in op_infos["nn.functional.unfold"].sample_inputs("cpu", dtype):
+        x, window = sample.input, sample.args
+        yield functional.unfold, gt.im2col, x, window
+        yield functional.fold, gt.col2im, functional.unfold(x, *window), (x.shape[-2:], *window)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_image_samples(op_infos, dtype):
+    calls = list(image_calls(op_infos, dtype))
+    assert len(calls) > 200
+    for stock, ours, tensor, options in calls:
+        check_sample(ours, stock, (tensor,), options)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+def test_image_samples_through_the_patch(op_infos, dtype):
+    calls = list(image_calls(op_infos, dtype))
+
+    def run_all():
+        return [
+            value_and_gradients(lambda x, f=stock, rest=options: f(x, *rest), [tensor])
+            for stock, _, tensor, options in calls
+        ]
+
+    expected = run_all()
+    with gt.patch() as patch:
+        assert_close(run_all(), expected, rtol=0, atol=0)
+    served = sum(tensor.numel() > 0 and not dtype.is_complex for _, _, tensor, _ in calls)
+    counts = gt.CallCounts(gradkit=served, pytorch=len(calls) - served)
+    assert patch.counts["im2col"] == patch.counts["col2im"] == counts

@@ -72,7 +72,7 @@ def test_gradients_have_the_bits_of_gradkit_torch(dtype):
 
     with gt.patch() as patch:
         assert_same_bits(through(torch.cdist, torch.Tensor.unfold), through(gt.cdist, gt.unfold))
-    assert patch.counts == {"cdist": CallCounts(1, 0), "unfold_backward": CallCounts(1, 0)}
+    assert patch.counts["cdist"] == patch.counts["unfold_backward"] == CallCounts(1, 0)
 
 
 @pytest.mark.parametrize("transform", [func.jacrev, func.jacfwd, func.hessian])
@@ -181,7 +181,8 @@ def test_what_gradkit_does_not_cover_goes_to_pytorch():
     with gt.patch() as patch, OperatorLog() as log:
         assert_close(run(), expected, rtol=0, atol=0)
     assert not any(name.startswith("gradkit") for name in log.names)
-    assert patch.counts == {"cdist": CallCounts(0, 2), "unfold_backward": CallCounts(0, 1)}
+    assert patch.counts["cdist"] == CallCounts(0, 2)
+    assert patch.counts["unfold_backward"] == CallCounts(0, 1)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Sends `torch.cdist` and the backward of `Tensor.unfold` to gradkit.
+"""Sends `torch.cdist`, `F.unfold`, `F.fold` and the backward of `Tensor.unfold` to gradkit.
 
 The patch replaces kernels in PyTorch's dispatcher and no Python attribute, so it does not matter
 how or when a caller got hold of the function.
@@ -18,18 +18,24 @@ import gradkit
 from gradkit._arguments import wrong_kind
 from gradkit._native import Operator, operators
 from gradkit._torch_private import (
+    FakeTensor,
+    FunctionalTensor,
     destroy_library,
     force_cache_tag,
+    in_dual_level,
     is_compiler_loaded,
     is_exporting,
     key_named,
 )
 from gradkit.torch._cdist import cdist
+from gradkit.torch._columns import Sliding, to_columns, to_image
 from gradkit.torch._operation import Compute, untraced
 from gradkit.torch._tensors import are_plain, check_call, is_sharded, takes_our_operators
 from gradkit.torch._unfold import plain_windows, unfold_grad
 
 _COMPUTE_MODES = (None, 0, 1, 2)
+_COUNTED = ("cdist", "unfold_backward", "im2col", "col2im")
+_DEVICE_KEYS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
 
 @dataclass
@@ -43,12 +49,13 @@ class CallCounts:
 class Patch:
     """What `patch` returns. It is in force until `undo`, or the end of its `with` block.
 
-    `counts` has a `CallCounts` for "cdist" and one for "unfold_backward", and outlives the patch.
+    `counts` has a `CallCounts` for each of "cdist", "unfold_backward", "im2col" and "col2im", and
+    outlives the patch.
     """
 
     def __init__(self, cuda: bool) -> None:
         self.cuda = cuda
-        self.counts = {"cdist": CallCounts(), "unfold_backward": CallCounts()}
+        self.counts = {name: CallCounts() for name in _COUNTED}
 
     @property
     def active(self) -> bool:
@@ -72,11 +79,11 @@ class Patch:
 
 
 def patch(*, cuda: bool = False) -> Patch:
-    """Send `torch.cdist` and the backward of `Tensor.unfold` to gradkit, in every thread.
+    """Send `torch.cdist`, `F.unfold`, `F.fold` and the backward of `Tensor.unfold` to gradkit.
 
-    Call it once, or use it in a `with` statement. Patches nest. A call that gradkit does not cover
-    goes to PyTorch's kernel, as do CUDA tensors unless `cuda` is true. The first patch and the
-    last undo make `torch.compile` compile again.
+    It holds in every thread. Call it once, or use it in a `with` statement. Patches nest. A call
+    that gradkit does not cover goes to PyTorch's kernel, as do CUDA tensors unless `cuda` is true.
+    The first patch and the last undo make `torch.compile` compile again.
     """
     if not isinstance(cuda, bool):
         raise wrong_kind("patch", "cuda", cuda, "True or False")
@@ -209,20 +216,67 @@ def _batched_unfold(original: Any, keys: Any, x: Tensor, dim: int, size: int, st
     return original.call_boxed(keys, x, dim, size, step)
 
 
+def _is_stock_call(tensor: Tensor, attributes: Sequence[Sequence[int]]) -> bool:
+    """Whether PyTorch would take these sizes too. It refuses most empty tensors."""
+    if any(len(sizes) != 2 for sizes in attributes):
+        return False
+    return not any(type(size) is int and size == 0 for size in (*tensor.shape, *attributes[0]))
+
+
+def _sliding_kernel(
+    operation: Sliding, original: Any, keys: Any, tensor: Tensor, *attributes: Sequence[int]
+) -> Any:
+    """PyTorch's own rules for autograd and vmap end here, forward and backward."""
+    covered = _is_stock_call(tensor, attributes) and _is_covered(
+        operation.native, (tensor,), attributes
+    )
+    _state.count(operation.name, covered)
+    if covered:
+        return operation.compute(tensor, *attributes)
+    return original.call_boxed(keys, tensor, *attributes)
+
+
+def _sliding_above_autograd(
+    operation: Sliding, original: Any, keys: Any, tensor: Tensor, *attributes: Sequence[int]
+) -> Any:
+    """A compiler would take the operator apart, and DTensor has no rule for it.
+
+    A plain call with nothing to record is served here too, which saves a second trip to Python.
+    """
+    run: Compute = operation.apply
+    if is_sharded(tensor):
+        covered = _is_ours((tensor,))
+    elif isinstance(tensor, (FakeTensor, FunctionalTensor)):
+        covered = _is_covered(operation.native, (tensor,), attributes)
+    else:
+        run = operation.compute
+        is_final = not (tensor.requires_grad or in_dual_level()) and are_plain((tensor,))
+        covered = is_final and _is_covered(operation.native, (tensor,), attributes)
+    if not (covered and _is_stock_call(tensor, attributes)):
+        return original.call_boxed(keys, tensor, *attributes)
+    _state.count(operation.name, covered)
+    return run(tensor, *attributes)
+
+
 # Each operator is replaced above the point where PyTorch picks an algorithm or a compiler takes it
-# apart, and again for vmap, which has a route of its own.
+# apart, and again wherever vmap or inference has a route of its own.
 # (operator, replacement, key to replace, a key at which PyTorch's kernel for it is found)
 _REPLACEMENTS: tuple[tuple[str, Compute, str, str], ...] = (
     ("cdist", _cdist, "CompositeImplicitAutograd", "CPU"),
     ("cdist", _cdist, "FuncTorchBatched", "FuncTorchBatched"),
     ("unfold_backward", _unfold_backward, "Autograd", "AutogradCPU"),
     ("unfold_backward", _unfold_backward, "FuncTorchBatched", "FuncTorchBatched"),
-    *[
-        ("unfold_backward", _unfold_backward_in_inference, key, key)
-        for key in (("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",))
-    ],
+    *[("unfold_backward", _unfold_backward_in_inference, key, key) for key in _DEVICE_KEYS],
     ("unfold", _batched_unfold, "FuncTorchBatched", "FuncTorchBatched"),
     ("unfold", _batched_unfold, "Batched", "Batched"),
+    *[
+        (operation.name, functools.partial(replacement, operation), key, source)
+        for operation in (to_columns, to_image)
+        for replacement, key, source in [
+            (_sliding_above_autograd, "Autograd", "AutogradCPU"),
+            *[(_sliding_kernel, key, key) for key in _DEVICE_KEYS],
+        ]
+    ],
 )
 
 

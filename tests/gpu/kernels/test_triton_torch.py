@@ -74,6 +74,7 @@ def test_patch_takes_cuda_tensors_only_if_asked(cuda):
     with gradkit.torch.patch(cuda=cuda) as patch:
         distances = torch.cdist(near, far)
         grad = backward(x.unfold(1, 5, 2))
+        backward(torch.nn.functional.unfold(leaf((2, 4, 5)), 2))
     assert {counts.gradkit for counts in patch.counts.values()} == {int(cuda)}
     assert (distances[0, 0].item() == 1.25) == cuda
     assert_within_bound("unfold_grad", x.grad, grad, x.shape, 1, 5, 2)
