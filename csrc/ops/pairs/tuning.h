@@ -134,7 +134,7 @@ inline constexpr int kMostBisections = 12;
 // The lists of a task fill half of a 512 KiB L2 cache.
 inline constexpr int64_t kTaskSlots = 20 << 10;
 // They repay the packing of the columns.
-inline constexpr int64_t kLeastTaskQueries = 256;
+inline constexpr int64_t kLeastTaskQueries = 384;
 // A part of the columns repays the filling of its lists with this many, and these for each slot.
 inline constexpr int64_t kLeastPartColumns = 2048;
 inline constexpr int64_t kPartColumnsPerSlot = 256;
@@ -145,6 +145,8 @@ inline constexpr int64_t kMergedSlots = 4096;
 inline constexpr int64_t kLeastScreenedQueries = 16;
 // Beyond it, the screen's errors would compound by more than its margin has room for.
 inline constexpr int64_t kMostScreenedCoordinates = 1 << 16;
+// A screened tile's rows are whole groups of the product, on any instruction set.
+inline constexpr int64_t kScreenedRowsMultiple = 24;
 // With more than one candidate in this many pairs, measuring the whole tile is faster.
 inline constexpr int64_t kPairsPerCandidate = 5;
 // The most tiles for which a defeated screen rests.
@@ -166,7 +168,15 @@ inline constexpr int64_t kStepsPerSlot = 4;
 // How many queries' allowances a task may spend in advance, and what a lone row of the walk costs.
 inline constexpr int64_t kAdvancedQueries = 16;
 inline constexpr int64_t kLoneRowAllowances = 8;
+// A task may save up the allowances of one in this many of its queries.
+inline constexpr int64_t kSavedShare = 8;
 
+// Queries are searched cell by cell, in a grid of this many bits a coordinate. Those that follow
+// each other then find the same leaves in the cache, and take the same branches.
+inline constexpr int kQueryCellBits = 4;
+
+// How many pairs ahead a chosen pair's other point is fetched.
+inline constexpr int64_t kChosenPairsAhead = 12;
 // What a chosen pair's gradient costs besides its coordinates, and what a thread should get, both
 // in coordinates.
 inline constexpr int64_t kChosenPairOverhead = 100;

@@ -30,6 +30,10 @@ struct ForwardTile {
   Matrix<T> scales{}, stack{};
   int64_t level_values = 0;
   PrefetchQueue* ahead = nullptr;
+  // If set, the rows that a sink's screen has marked. The results of the others hold nothing.
+  const bool* marked_rows = nullptr;
+
+  GRADKIT_INLINE bool skips(int64_t row) const { return marked_rows && !marked_rows[row]; }
 };
 
 template <class T>

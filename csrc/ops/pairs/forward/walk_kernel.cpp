@@ -45,6 +45,7 @@ class Walker {
       tile_.columns = columns.count;
       const DenseRows<std::byte> place = sink.place_for(rows, columns);
       tile_.results = place.data ? place : dense_rows<std::byte>(distances);
+      tile_.marked_rows = nullptr;
       const Wanted wanted =
           work_.metric == Metric::kStripes ? sink.screen(tile_, rows, columns) : Wanted::kAll;
       if (wanted == Wanted::kNone) continue;

@@ -96,6 +96,7 @@ template <class Norm, bool scaled, class T, class Revise>
 bool revise_marked(const ForwardTile<T>& tile, const Revise& revise) {
   Mask<T> left{};
   for (int64_t row = 0; row < tile.rows; ++row) {
+    if (tile.skips(row)) continue;
     std::byte* results = tile.results.row(row);
     for (int64_t column = 0, end = tile.columns; column < end;
          column += kLanes<T>, results += kVectorBytes) {

@@ -132,6 +132,7 @@ bool remeasure_singly(const ForwardTile<T>& tile, Which which,
   for (int64_t first = 0; first < tile.columns; first += kColumnsAtOnce) {
     const int64_t count = lesser(kColumnsAtOnce, tile.columns - first);
     for (int64_t row = 0; row < tile.rows; ++row) {
+      if (tile.skips(row)) continue;
       uint64_t marked = which == Which::kAll ? ~uint64_t{0} : 0;
       for (int64_t place = 0; which == Which::kMarked && place < count; place += kLanes<T>)
         marked |= uint64_t{lanes_of(marks_at(tile, row, first + place))} << place;

@@ -15,11 +15,10 @@ class Sink {
   // Where the walk may write the tile's distances, as whole vectors, instead of calling `take`.
   virtual DenseRows<std::byte> place_for(Range /*rows*/, Range /*columns*/) { return {}; }
 
-  // Asked by Metric::kStripes, which can measure scattered pairs. For kMarked, the tile's results
-  // hold kRedoMark for the pairs that are wanted, and for the others what `take` shall find.
-  virtual Wanted screen(const ForwardTile<T>&, Range /*rows*/, Range /*columns*/) {
-    return Wanted::kAll;
-  }
+  // Asked by Metric::kStripes, which can measure scattered pairs. For kMarked it sets the tile's
+  // marked rows, whose results hold kRedoMark for the pairs that are wanted, and for the others
+  // what `take` shall find.
+  virtual Wanted screen(ForwardTile<T>&, Range /*rows*/, Range /*columns*/) { return Wanted::kAll; }
 
   // The sink may overwrite them. What follows a row's last distance in its block is unspecified.
   virtual void take(Matrix<T> distances, Range rows, Range columns) = 0;

@@ -56,13 +56,11 @@ struct BoxTree {
 template <class T>
 void build_box_trees(const NearestWork& work, const Launch& launch);
 
-// Fills the lists of `rows` in order, and returns the first rows that it leaves, with their lists
-// empty, to the walk: one that is out of its range, or all the rest once boxes do not pay.
-// `credit` carries that account from call to call, and starts at zero.
+// Fills the lists of a batch's `rows`, and says for each row whether it did. The others' are left
+// empty, for the walk. Null stands for none: the boxes did not pay.
 template <class T>
-Range search_boxes(const NearestWork& work, const Launch& launch, const Batch& batch,
-                   const BoxTree<T>& tree, Range rows, const NearestLists<T>& lists,
-                   int64_t& credit, const Worker& worker);
+const bool* search_boxes(const NearestWork& work, const Launch& launch, int64_t batch, Range rows,
+                         const NearestLists<T>& lists, const Worker& worker);
 
 // Copies points to rows of kBoxCoordinates + 1 values.
 template <class T>

@@ -25,6 +25,8 @@ struct ChosenWork {
   bool of_neighbours;
   ChosenLayout layouts[kChosenOperands];
   int64_t others, queries, slots;
+  // Those that hold kChosenPairsAhead.
+  int64_t queries_ahead;
   // A cloud's points in tasks.
   Pieces points;
   Pieces panels;

@@ -74,12 +74,30 @@ class Cloud {
                            work_.layouts[kChosenIndices].dtype);
         if (other < 0 || other >= work_.others) continue;
       }
+      if (repeats_ == 1) fetch_ahead(point, slot, next);
       if (!body(repeat, query, slot, other)) return;
     }
   }
 
  private:
   static constexpr int64_t kQueriesBetweenStops = 4096;
+
+  // The other points come in no order, and each pair does too little to hide the wait for its own.
+  GRADKIT_INLINE void fetch_ahead(int64_t point, int64_t slot, int64_t pair) const {
+    if (work_.of_neighbours) {
+      if (pair + kChosenPairsAhead >= ends_[work_.points.count]) return;
+      const int64_t query = pairs_[pair + kChosenPairsAhead] >> work_.slot_bits;
+      prefetch(at(kOthers, 0, query, 0));
+      prefetch(at(kChosenGrad, 0, query, 0));
+      prefetch(at(kChosenDistances, 0, query, 0));
+      return;
+    }
+    const int64_t query = point + work_.queries_ahead;
+    if (query >= work_.queries) return;
+    const int64_t other =
+        read_index(at(kChosenIndices, 0, query, slot), work_.layouts[kChosenIndices].dtype);
+    if (other >= 0 && other < work_.others) prefetch(at(kOthers, 0, other, 0));
+  }
 
   template <class Body>
   GRADKIT_INLINE void for_each_slot(int64_t repeat, int64_t query, int64_t points,
@@ -111,6 +129,8 @@ class PointReader {
     if (!is_dense_) pack(point, block_, packed_, kPassLength);
   }
 
+  const std::byte* values() const { return values_; }
+
   GRADKIT_INLINE Vec<T> from(int64_t m) const {
     const std::byte* values = values_ + m * kItemBytes<T>;
     return m + kLanes<T> <= block_.columns ? load<T>(values)
@@ -140,7 +160,22 @@ void add_terms(const PointReader<T>& own, const PointReader<T>& other, Vec<T> g,
   weights[kDistanceGradPlane] = g;
   weights[kDistancePlane] = c;
   Guarded<Term>::weigh(g, c, order, weights);
-  for (int64_t m = 0; m < coordinates; m += kLanes<T>, ++sums) {
+  int64_t m = 0;
+  if constexpr (!Term::kNeedsPlainDifferences) {
+    // An ordinary weight needs no guard, and a NaN difference reaches the sum by itself.
+    if (weights[0][0] == weights[0][0]) {
+      const std::byte *a = own.values(), *b = other.values();
+      const auto add = [&](Vec<T> d) GRADKIT_INLINE_LAMBDA {
+        const auto term = Term::factors(d, weights, order);
+        *sums = fma(term.a, term.b, *sums);
+      };
+      for (; m + kLanes<T> <= coordinates; m += kLanes<T>, ++sums)
+        add(read<Vec<T>>(a + m * kItemBytes<T>) - read<Vec<T>>(b + m * kItemBytes<T>));
+      if (m < coordinates) add(own.from(m) - other.from(m));
+      return;
+    }
+  }
+  for (; m < coordinates; m += kLanes<T>, ++sums) {
     // Adding 0 turns -0 into +0.
     const auto term = Guarded<Term>::factors(own.from(m) - other.from(m) + 0, weights, order);
     *sums = fma(term.a, term.b, *sums);

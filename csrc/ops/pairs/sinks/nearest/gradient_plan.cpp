@@ -31,6 +31,7 @@ class ChosenPlan final : public PairPlan {
     work_.others = size_at(call.inputs[kOthers], 2);
     work_.queries = size_at(indices, 2);
     work_.slots = size_at(indices, 1);
+    work_.queries_ahead = ceil_div(kChosenPairsAhead, std::max<int64_t>(work_.slots, 1));
     work_.panels = {size_at(own, 1), kPassLength};
     work_.points = {element_count(own.shape) > 0 ? size_at(own, 2) : 0, 1};
     if (work_.points.count == 0) return;

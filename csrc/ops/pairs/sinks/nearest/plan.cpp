@@ -100,6 +100,7 @@ class SearchPlan final : public WalkPlan {
     work.screens = path.screens;
     work.uses_boxes = path.uses_boxes;
     choose_tiles(work);
+    if (work.screens) cut_into_tiles(rows, round_up(rows.tiles.size, kScreenedRowsMultiple));
     choose_tasks(work, cache_bytes);
     reserve_tiles(work);
     work.shares_lists[kRows] = columns.tasks.pieces() > 1;
@@ -128,7 +129,7 @@ class SearchPlan final : public WalkPlan {
     if (both_ways) return split(rows, 1, kTasksPerThreadForBoth);
     while (rows.tasks.size > 1 && points(rows) > kTaskSlots / work.k) rows.tasks.size /= 2;
     if (work.uses_boxes) return split(rows, 1, kTasksPerThread);
-    split(rows, kLeastTaskQueries, kTasksPerThread);
+    split(rows, kLeastTaskQueries, kTasksPerThreadForBoth);
     split(columns, std::min(kLeastPartColumns + kPartColumnsPerSlot * work.k, cache_bytes),
           kTasksPerThreadForBoth);
     split(rows, 1, kTasksPerThreadForBoth);
@@ -154,8 +155,11 @@ class SearchPlan final : public WalkPlan {
     work.centred[kRows] = reserve_per_thread(work, rows.tiles.size * kProductRowPitch);
     work.centred[kColumns] = reserve_per_thread(work, width * tile_pitch(columns.tiles.size));
     work.centre = reserve_per_thread(work, tile_pitch(width));
-    for (int side : kSides)
-      work.own_terms[side] = reserve_per_thread(work, tile_pitch(work.sides[side].tiles.size));
+    for (int side : kSides) {
+      for (Buffer* values : {&work.own_terms[side], &work.units[side]})
+        *values = reserve_per_thread(work, tile_pitch(work.sides[side].tiles.size));
+    }
+    work.marked_rows = reserve_per_thread(work, rows.tiles.size);
   }
 
   void reserve_boxes(NearestWork& work) {
@@ -163,6 +167,11 @@ class SearchPlan final : public WalkPlan {
     const int64_t clouds = work.sides[kRows].batches.count();
     const int64_t leaves = ceil_div(work.sides[kColumns].points.count(), kLeafPoints);
     const int64_t nodes = leaves / (kBlock - 1) + kMostBoxLevels;
+    const PointSet& rows = work.sides[kRows];
+    const int64_t queries = std::min(rows.tasks.size * rows.tiles.size, rows.points.count());
+    work.queries = reserve_per_thread(work, queries * (kBoxCoordinates + 1));
+    work.query_order = reserve_per_thread(work, queries);
+    work.found_queries = reserve_per_thread(work, queries);
     BoxLayout& boxes = work.boxes;
     boxes.nodes_offset = leaves * kLeafPoints * (kBoxCoordinates + 1) * item;
     boxes.flag_offset = boxes.nodes_offset + nodes * 2 * kBoxCoordinates * kBlock * item;

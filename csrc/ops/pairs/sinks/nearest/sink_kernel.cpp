@@ -16,14 +16,19 @@ class NearestSink final : public Sink<T> {
               const Worker& worker, const NearestLists<T> (&lists)[2])
       : work_(work), lists_(lists), screen_(work, launch, batch, worker) {}
 
-  Wanted screen(const ForwardTile<T>& tile, Range rows, Range columns) override {
-    return work_.screens ? screen_.run(tile, rows, columns, lists_[kRows]) : Wanted::kAll;
+  Wanted screen(ForwardTile<T>& tile, Range rows, Range columns) override {
+    if (!work_.screens) return Wanted::kAll;
+    const Wanted wanted = screen_.run(tile, rows, columns, lists_[kRows]);
+    tile.marked_rows = marked_rows_ = wanted == Wanted::kMarked ? screen_.marked_rows() : nullptr;
+    return wanted;
   }
 
   void take(Matrix<T> distances, Range rows, Range columns) override {
     if (lists_[kColumns].keys) take_for_columns(distances, rows, columns);
-    for (int64_t row = 0; row < rows.count; ++row)
-      take_for_row(distances.at(row), rows.first + row, columns);
+    for (int64_t row = 0; row < rows.count; ++row) {
+      if (!marked_rows_ || marked_rows_[row])
+        take_for_row(distances.at(row), rows.first + row, columns);
+    }
   }
 
  private:
@@ -85,6 +90,7 @@ class NearestSink final : public Sink<T> {
   const NearestWork& work_;
   const NearestLists<T> (&lists_)[2];
   ProductScreen<T> screen_;
+  const bool* marked_rows_ = nullptr;
 };
 
 template <class T>
@@ -145,17 +151,14 @@ class Search {
       lists[side].clear(points[side]);
     }
     NearestSink<T> sink(work_, launch_, batch, worker, lists);
-    Range rows = real[kRows];
-    if (work_.uses_boxes) {
-      const BoxTree<T> tree(work_, launch_, batch_index);
-      for (int64_t credit = 0; *tree.is_usable && !rows.empty();) {
-        const Range left =
-            search_boxes(work_, launch_, batch, tree, rows, lists[kRows], credit, worker);
-        walk_.over(batch, left, real[kColumns], sink, worker);
-        rows = Range::between(left.end(), rows.end());
-      }
+    const bool* found = work_.uses_boxes ? search_boxes(work_, launch_, batch_index, real[kRows],
+                                                        lists[kRows], worker)
+                                         : nullptr;
+    for (int64_t row = 0, end; row < real[kRows].count; row = end + 1) {
+      for (end = found ? row : real[kRows].count; end < real[kRows].count && !found[end];) ++end;
+      walk_.over(batch, Range::between(row, end).shifted(real[kRows].first), real[kColumns], sink,
+                 worker);
     }
-    walk_.over(batch, rows, real[kColumns], sink, worker);
     if (!work_.shares_lists[kRows]) write_results(kRows, batch, points[kRows], lists[kRows]);
   }
 

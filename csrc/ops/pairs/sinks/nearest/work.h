@@ -54,11 +54,16 @@ struct NearestWork : WalkWork {
   ListBuffers lists[2]{};
 
   bool screens = false;
-  // Both sides' points less the columns' centre, the centre, and what each point adds to a bound.
-  Buffer centred[2]{}, centre{}, own_terms[2]{};
+  // Both sides' points as the screen multiplies them, and the centre that it takes from them.
+  Buffer centred[2]{}, centre{};
+  // For each point: what it adds to a bound, and the value of one step of its integers.
+  Buffer own_terms[2]{}, units[2]{};
+  Buffer marked_rows{};
 
   bool uses_boxes = false;
   BoxLayout boxes{};
+  // For each of a task's queries: its point, its place in the order of search, and if it was found.
+  Buffer queries{}, query_order{}, found_queries{};
 };
 
 // Chamfer's last step, from the distances that its searches wrote.
