@@ -52,13 +52,13 @@ class Nest {
     return axes_[0].strides.times(position);
   }
 
-  // A stretch of positions along the innermost axis.
-  struct Run {
+  // Consecutive positions along the innermost axis.
+  struct Stretch {
     Offsets start;
     Axis axis;
   };
-  // The longest run from `position` that ends by `end`.
-  GRADKIT_INLINE Run run_at(int64_t position, int64_t end) const {
+  // The longest from `position` that ends by `end`.
+  GRADKIT_INLINE Stretch stretch_at(int64_t position, int64_t end) const {
     if (rank_ == 0) return {};
     const Axis& inner = axes_[rank_ - 1];
     const int64_t left = inner.size - (rank_ > 1 ? position % inner.size : position);

@@ -89,13 +89,13 @@ DenseRows<Byte> dense_rows(Matrix<T> matrix) {
   return {reinterpret_cast<Byte*>(matrix.values), matrix.pitch * kItemBytes<T>};
 }
 
-// Calls visit(run, its place in the range) for the runs that make up a range of a nest.
+// Calls visit(stretch, its place in the range) for the stretches that make up a range of a nest.
 template <class Visit>
-GRADKIT_INLINE void for_each_run(const Nest& nest, Range range, const Visit& visit) {
+GRADKIT_INLINE void for_each_stretch(const Nest& nest, Range range, const Visit& visit) {
   for (int64_t done = 0; done < range.count;) {
-    const Nest::Run run = nest.run_at(range.first + done, range.end());
-    visit(run, done);
-    done += run.axis.size;
+    const Nest::Stretch stretch = nest.stretch_at(range.first + done, range.end());
+    visit(stretch, done);
+    done += stretch.axis.size;
   }
 }
 
@@ -115,32 +115,37 @@ class Batch {
   void visit_points(int side, Operand operand, Range points, Range coordinates, Layout layout,
                     Visit&& visit) const {
     const int64_t step = problem_.sides[side].coordinate_strides[operand];
-    for_each_run(problem_.sides[side].points, points, [&](const Nest::Run& run, int64_t place) {
-      const int64_t offset = starts_[side][operand] + run.start[operand] + coordinates.first * step;
-      const int64_t stride = run.axis.strides[operand];
-      if (layout == Layout::kPointRows) {
-        visit(offset, Block{dtype_of(operand), run.axis.size, coordinates.count, stride, step},
-              place, 0);
-      } else {
-        visit(offset, Block{dtype_of(operand), coordinates.count, run.axis.size, step, stride}, 0,
-              place);
-      }
-    });
+    for_each_stretch(
+        problem_.sides[side].points, points, [&](const Nest::Stretch& stretch, int64_t place) {
+          const int64_t offset =
+              starts_[side][operand] + stretch.start[operand] + coordinates.first * step;
+          const int64_t stride = stretch.axis.strides[operand];
+          if (layout == Layout::kPointRows) {
+            visit(offset,
+                  Block{dtype_of(operand), stretch.axis.size, coordinates.count, stride, step},
+                  place, 0);
+          } else {
+            visit(offset,
+                  Block{dtype_of(operand), coordinates.count, stretch.axis.size, step, stride}, 0,
+                  place);
+          }
+        });
   }
 
   template <class Visit>
   void visit_pairs(Operand operand, Range rows, Range columns, Visit&& visit) const {
     const DType dtype = dtype_of(operand);
     const int64_t start = starts_[kRows][operand] + starts_[kColumns][operand];
-    for_each_run(problem_.sides[kRows].points, rows, [&](const Nest::Run& down, int64_t row) {
-      for_each_run(problem_.sides[kColumns].points, columns,
-                   [&](const Nest::Run& across, int64_t column) {
-                     visit(start + down.start[operand] + across.start[operand],
-                           Block{dtype, down.axis.size, across.axis.size,
-                                 down.axis.strides[operand], across.axis.strides[operand]},
-                           row, column);
-                   });
-    });
+    for_each_stretch(
+        problem_.sides[kRows].points, rows, [&](const Nest::Stretch& down, int64_t row) {
+          for_each_stretch(problem_.sides[kColumns].points, columns,
+                           [&](const Nest::Stretch& across, int64_t column) {
+                             visit(start + down.start[operand] + across.start[operand],
+                                   Block{dtype, down.axis.size, across.axis.size,
+                                         down.axis.strides[operand], across.axis.strides[operand]},
+                                   row, column);
+                           });
+        });
   }
 
   // Packs points, and zeroes what is left of each row's last block.
@@ -170,8 +175,9 @@ class Batch {
   template <class T, class Byte>
   GRADKIT_INLINE DenseRows<Byte> pairs_in_place(Byte* data, Operand operand, Range rows,
                                                 Range columns) const {
-    const Nest::Run down = problem_.sides[kRows].points.run_at(rows.first, rows.end());
-    const Nest::Run across = problem_.sides[kColumns].points.run_at(columns.first, columns.end());
+    const Nest::Stretch down = problem_.sides[kRows].points.stretch_at(rows.first, rows.end());
+    const Nest::Stretch across =
+        problem_.sides[kColumns].points.stretch_at(columns.first, columns.end());
     if (dtype_of(operand) != kDTypeOf<T> || down.axis.size != rows.count ||
         across.axis.size != columns.count ||
         !are_dense<T>(columns.count, across.axis.strides[operand])) {
@@ -186,13 +192,14 @@ class Batch {
   template <class T, class Byte>
   GRADKIT_INLINE DenseRows<Byte> points_in_place(Byte* data, int side, Operand operand,
                                                  Range points, Range coordinates) const {
-    const Nest::Run run = problem_.sides[side].points.run_at(points.first, points.end());
+    const Nest::Stretch stretch =
+        problem_.sides[side].points.stretch_at(points.first, points.end());
     const int64_t step = problem_.sides[side].coordinate_strides[operand];
-    if (problem_.dtype != kDTypeOf<T> || run.axis.size != points.count ||
+    if (problem_.dtype != kDTypeOf<T> || stretch.axis.size != points.count ||
         !are_dense<T>(coordinates.count, step))
       return {};
-    return {data + (starts_[side][operand] + run.start[operand] + coordinates.first * step),
-            run.axis.strides[operand]};
+    return {data + (starts_[side][operand] + stretch.start[operand] + coordinates.first * step),
+            stretch.axis.strides[operand]};
   }
 
   void prefetch_points(PrefetchQueue& queue, const std::byte* data, int side, Operand operand,

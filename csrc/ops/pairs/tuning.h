@@ -42,9 +42,8 @@ inline constexpr int64_t kLeastQuadCoordinates = 64;
 // Quads take longer to weigh and less time to add than other terms, so their panels are longer.
 inline constexpr int64_t kQuadPanelCoordinates = 256;
 
-// The rows of a tile of softmin or kernel_sum. With the most columns, its distances fill an L1
-// cache.
-inline constexpr int64_t kSoftTileRows = 16;
+// The rows of a tile of softmin or kernel_sum: one run of its columns' sums.
+inline constexpr int64_t kSoftTileRows = kRunLength;
 
 // ---- The rest change only the speed. Threads and tasks:
 
@@ -170,10 +169,6 @@ inline constexpr int64_t kAdvancedQueries = 16;
 inline constexpr int64_t kLoneRowAllowances = 8;
 // A task may save up the allowances of one in this many of its queries.
 inline constexpr int64_t kSavedShare = 8;
-
-// Queries are searched cell by cell, in a grid of this many bits a coordinate. Those that follow
-// each other then find the same leaves in the cache, and take the same branches.
-inline constexpr int kQueryCellBits = 4;
 
 // How many pairs ahead a chosen pair's other point is fetched.
 inline constexpr int64_t kChosenPairsAhead = 12;

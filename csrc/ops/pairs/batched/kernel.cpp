@@ -128,9 +128,10 @@ class BatchedTask {
           squares[side] = fma(value(side, m), value(side, m), squares[side]);
         });
       });
-      sum_products<1>(coordinates_, products, [&](int64_t m) GRADKIT_INLINE_LAMBDA {
-        products[0] = fma(value(kRows, m), value(kColumns, m), products[0]);
-      });
+      sum_in_runs<kProductRunLength, 1>(
+          coordinates_, products, [&](int64_t m) GRADKIT_INLINE_LAMBDA {
+            products[0] = fma(value(kRows, m), value(kColumns, m), products[0]);
+          });
       as_vectors(distances)[v] = guard.distances(squares[kRows] + squares[kColumns], products[0]);
       marked |= (as_vectors(distances)[v] < 0) & first_lanes<T>(batches_.count - v * kLanes<T>);
     }
@@ -142,11 +143,11 @@ class BatchedTask {
   template <class Visit>
   void visit_points(int side, Operand operand, Buffer place, const Visit& visit) const {
     const PointSet& set = work_.sides[side];
-    for_each_run(set.batches, batches_, [&](const Nest::Run& run, int64_t lane) {
-      const Block block{work_.dtype, coordinates_, run.axis.size, set.coordinate_strides[operand],
-                        run.axis.strides[operand]};
+    for_each_stretch(set.batches, batches_, [&](const Nest::Stretch& stretch, int64_t lane) {
+      const Block block{work_.dtype, coordinates_, stretch.axis.size,
+                        set.coordinate_strides[operand], stretch.axis.strides[operand]};
       for (int64_t index = 0; index < count_of(side); ++index) {
-        visit(run.start[operand] + set.points.offsets_at(index)[operand], block,
+        visit(stretch.start[operand] + set.points.offsets_at(index)[operand], block,
               point(place, index).at(0, lane));
       }
     });
@@ -156,15 +157,16 @@ class BatchedTask {
   void visit_pairs(Operand operand, int64_t row, Matrix<T> pairs, const Visit& visit) const {
     const DType dtype = operand == kDistance ? work_.distance_dtype : work_.dtype;
     const int64_t start = work_.sides[kRows].points.offsets_at(row)[operand];
-    for_each_run(work_.sides[kRows].batches, batches_, [&](const Nest::Run& across, int64_t lane) {
-      for_each_run(work_.sides[kColumns].points, {0, count_of(kColumns)},
-                   [&](const Nest::Run& down, int64_t column) {
-                     visit(start + across.start[operand] + down.start[operand],
-                           Block{dtype, down.axis.size, across.axis.size,
-                                 down.axis.strides[operand], across.axis.strides[operand]},
-                           pairs.at(column, lane));
-                   });
-    });
+    for_each_stretch(
+        work_.sides[kRows].batches, batches_, [&](const Nest::Stretch& across, int64_t lane) {
+          for_each_stretch(work_.sides[kColumns].points, {0, count_of(kColumns)},
+                           [&](const Nest::Stretch& down, int64_t column) {
+                             visit(start + across.start[operand] + down.start[operand],
+                                   Block{dtype, down.axis.size, across.axis.size,
+                                         down.axis.strides[operand], across.axis.strides[operand]},
+                                   pairs.at(column, lane));
+                           });
+        });
   }
 
   void load_pairs(int input, Operand operand, int64_t row, Matrix<T> pairs) const {

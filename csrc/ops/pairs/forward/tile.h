@@ -41,6 +41,20 @@ GRADKIT_INLINE std::byte* result_at(const ForwardTile<T>& tile, int64_t row, int
   return tile.results.row(row) + column * kItemBytes<T>;
 }
 
+// Sets `sums` to what add(m) adds to them, for every `step`-th of a panel's `width` coordinates, in
+// runs of `run_length` that are added pairwise.
+template <int64_t run_length, int step, class V, int count, class Add>
+GRADKIT_INLINE void sum_in_runs(int64_t width, V (&sums)[count], const Add& add) {
+  V runs[greater(pairwise_depth(kPassLength / run_length), 1) * count];
+  for (int64_t run = 0, m = 0;; ++run) {
+    unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] = V{}; });
+    for (const int64_t end = lesser(width, m + run_length); m < end; m += step) add(m);
+    if (run_length == kPassLength || width <= run_length) return;
+    add_pairwise(sums, run, m >= width, runs);
+    if (m >= width) return;
+  }
+}
+
 // Joins a panel's value to the earlier panels', whose place in the tile's stack is `stack`.
 template <class Norm, class T>
 GRADKIT_INLINE Vec<T> join_panels(const ForwardTile<T>& tile, Vec<T> value, Vec<T>* stack) {

@@ -21,30 +21,23 @@ GRADKIT_INLINE void fold(const ForwardTile<T>& tile, int64_t row, int64_t column
   const T* a = tile.row_points.at(row);
   const V scale = scaled ? *as_vectors(tile.scales.at(row, column)) : V{};
   Columns columns(tile, column);
-  V runs[kPassDepth * count];
-  for (int64_t run = 0, m = 0;; ++run) {
-    unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA { values[i] = V{}; });
-    for (const int64_t end = Norm::kIsSum ? lesser(width, m + kRunLength) : width; m < end;
-         m += Columns::kStep) {
-      V b[kVectors][Columns::kStep];
-      columns.read_next(b);
-      unroll<Columns::kStep>([&](auto k) GRADKIT_INLINE_LAMBDA {
-        V d[count];
-        in_batches<count>(
-            [&](auto i) GRADKIT_INLINE_LAMBDA {
-              d[i] = b[i % kVectors][k] - a[i / kVectors * row_pitch + m + k];
-              if constexpr (scaled) d[i] /= scale;
-            },
-            [&](auto i) GRADKIT_INLINE_LAMBDA {
-              if constexpr (!Norm::kInterleaves) values[i] = Norm::add(values[i], d[i], powers);
-            });
-        if constexpr (Norm::kInterleaves) Norm::add(values, d, powers);
-      });
-    }
-    if (width <= kRunLength || !Norm::kIsSum) break;
-    add_pairwise(values, run, m == width, runs);
-    if (m == width) break;
-  }
+  const auto add = [&](int64_t m) GRADKIT_INLINE_LAMBDA {
+    V b[kVectors][Columns::kStep];
+    columns.read_next(b);
+    unroll<Columns::kStep>([&](auto k) GRADKIT_INLINE_LAMBDA {
+      V d[count];
+      in_batches<count>(
+          [&](auto i) GRADKIT_INLINE_LAMBDA {
+            d[i] = b[i % kVectors][k] - a[i / kVectors * row_pitch + m + k];
+            if constexpr (scaled) d[i] /= scale;
+          },
+          [&](auto i) GRADKIT_INLINE_LAMBDA {
+            if constexpr (!Norm::kInterleaves) values[i] = Norm::add(values[i], d[i], powers);
+          });
+      if constexpr (Norm::kInterleaves) Norm::add(values, d, powers);
+    });
+  };
+  sum_in_runs<Norm::kIsSum ? kRunLength : kPassLength, Columns::kStep>(width, values, add);
   join_group_panels<Norm, kVectors>(tile, row, column, values);
 }
 

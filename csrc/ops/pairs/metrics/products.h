@@ -9,19 +9,6 @@
 
 namespace gradkit::GRADKIT_ISA {
 
-// The order of a·b. Sets `sums` to what add(m) adds to them, for every `step`-th of a panel's
-// `width` coordinates.
-template <int step, class V, int count, class Add>
-GRADKIT_INLINE void sum_products(int64_t width, V (&sums)[count], const Add& add) {
-  V runs[pairwise_depth(kPassLength / kProductRunLength) * count];
-  for (int64_t run = 0, m = 0;; ++run) {
-    unroll<count>([&](auto i) GRADKIT_INLINE_LAMBDA { sums[i] = V{}; });
-    for (const int64_t end = lesser(width, m + kProductRunLength); m < end; m += step) add(m);
-    add_pairwise(sums, run, m >= width, runs);
-    if (m >= width) return;
-  }
-}
-
 // In each function, `squares` is a·a + b·b.
 template <class T>
 class ProductGuard {

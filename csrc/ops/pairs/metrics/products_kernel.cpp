@@ -53,15 +53,16 @@ class Multiplier {
     for (; column < end; column += kVectors * kLanes<T>) {
       Columns columns(tile_, column);
       V sums[rows * kVectors];
-      sum_products<kStep>(tile_.coordinates, sums, [&](int64_t m) GRADKIT_INLINE_LAMBDA {
-        V b[kVectors][kStep];
-        columns.read_next(b);
-        unroll<kStep>([&](auto k) GRADKIT_INLINE_LAMBDA {
-          unroll<rows * kVectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
-            sums[i] = fma(splat(*a.at(i / kVectors, m + k)), b[i % kVectors][k], sums[i]);
+      sum_in_runs<kProductRunLength, kStep>(
+          tile_.coordinates, sums, [&](int64_t m) GRADKIT_INLINE_LAMBDA {
+            V b[kVectors][kStep];
+            columns.read_next(b);
+            unroll<kStep>([&](auto k) GRADKIT_INLINE_LAMBDA {
+              unroll<rows * kVectors>([&](auto i) GRADKIT_INLINE_LAMBDA {
+                sums[i] = fma(splat(*a.at(i / kVectors, m + k)), b[i % kVectors][k], sums[i]);
+              });
+            });
           });
-        });
-      });
       join_group_panels<TwoNorm, kVectors>(tile_, row, column, sums);
       if (tile_.last_panel) store<kVectors>(row, column, sums);
     }

@@ -123,45 +123,11 @@ class BoxQuery {
 template <class T>
 using QueryPoint = T[kBoxCoordinates + 1];
 
-// Sets `order` to the queries' numbers, along a Morton curve through a grid around most of them.
-template <class T>
-void order_by_cell(QueryPoint<T>* points, int64_t count, int32_t* order) {
-  constexpr int kSide = 1 << kQueryCellBits, kCells = 1 << kBoxCoordinates * kQueryCellBits;
-  constexpr int64_t kSamples = 64;
-  T low[kBoxCoordinates], scale[kBoxCoordinates];
-  for (int m = 0; m < kBoxCoordinates; ++m) {
-    T high = -(low[m] = kInfinite<T>);
-    for (int64_t i = 0; i < count; i += count / kSamples + 1) {
-      low[m] = lesser(low[m], points[i][m]);
-      high = greater(high, points[i][m]);
-    }
-    scale[m] = kSide / (high - low[m]);
-  }
-  int32_t spread[kSide] = {}, starts[kCells + 1] = {};
-  for (int step = 0; step < kSide; ++step) {
-    for (int bit = 0; bit < kQueryCellBits; ++bit)
-      spread[step] |= (step >> bit & 1) << kBoxCoordinates * bit;
-  }
-  for (int64_t i = 0; i < count; ++i) {
-    int32_t cell = 0;
-    for (int m = 0; m < kBoxCoordinates; ++m) {
-      // In this order a NaN goes to the first cell.
-      const T step = lesser(greater(T(0), (points[i][m] - low[m]) * scale[m]), T(kSide - 1));
-      cell |= spread[static_cast<int>(step)] << m;
-    }
-    write(&points[i][kBoxCoordinates], cell);
-    ++starts[cell + 1];
-  }
-  for (int cell = 0; cell < kCells; ++cell) starts[cell + 1] += starts[cell];
-  for (int32_t i = 0; i < count; ++i)
-    order[starts[read<int32_t>(&points[i][kBoxCoordinates])]++] = i;
-}
-
 // Returns false once the steps that it took are well beyond what the walk would have.
 template <class Norm, class T>
 bool search(const NearestWork& work, const BoxTree<T>& tree, Range rows,
-            const QueryPoint<T>* points, const int32_t* order, const NearestLists<T>& lists,
-            bool* found, const Worker& worker) {
+            const QueryPoint<T>* points, const NearestLists<T>& lists, bool* found,
+            const Worker& worker) {
   constexpr int64_t kQueriesBetweenStops = 64;
   const FixedPower unused;
   const Powers<T> powers(work.p, unused);
@@ -170,9 +136,9 @@ bool search(const NearestWork& work, const BoxTree<T>& tree, Range rows,
   // Easy queries save up for hard ones, but for no more than a share of the whole.
   const int64_t most = (kAdvancedQueries + rows.count / kSavedShare) * allowance;
   int64_t credit = kAdvancedQueries * allowance;
-  for (int64_t place = 0; place < rows.count; ++place) {
-    if (credit < 0 || (place % kQueriesBetweenStops == 0 && worker.should_stop())) return false;
-    const int64_t i = order[place], row = rows.first + i;
+  for (int64_t i = 0; i < rows.count; ++i) {
+    if (credit < 0 || (i % kQueriesBetweenStops == 0 && worker.should_stop())) return false;
+    const int64_t row = rows.first + i;
     credit = lesser(credit + allowance, most);
     found[i] = fits_in_box(points[i]);
     if (found[i]) {
@@ -197,15 +163,13 @@ const bool* search_boxes(const NearestWork& work, const Launch& launch, int64_t 
   const BoxTree<T> tree(work, launch, batch);
   if (!*tree.is_usable || rows.empty()) return nullptr;
   auto* points = buffer_in<QueryPoint<T>>(launch, work.queries, worker.index());
-  auto* order = buffer_in<int32_t>(launch, work.query_order, worker.index());
   auto* found = buffer_in<bool>(launch, work.found_queries, worker.index());
   load_box_points(work, launch, Batch(work, batch), kRows, rows, points[0]);
-  order_by_cell(points, rows.count, order);
   const auto with_norm = work.norm == Norm::kOne       ? search<OneNorm, T>
                          : work.norm == Norm::kTwo     ? search<TwoNorm, T>
                          : work.norm == Norm::kSquared ? search<SquaredNorm, T>
                                                        : search<MaxNorm, T>;
-  if (with_norm(work, tree, rows, points, order, lists, found, worker)) return found;
+  if (with_norm(work, tree, rows, points, lists, found, worker)) return found;
   lists.clear(rows);
   return nullptr;
 }

@@ -170,7 +170,6 @@ class SearchPlan final : public WalkPlan {
     const PointSet& rows = work.sides[kRows];
     const int64_t queries = std::min(rows.tasks.size * rows.tiles.size, rows.points.count());
     work.queries = reserve_per_thread(work, queries * (kBoxCoordinates + 1));
-    work.query_order = reserve_per_thread(work, queries);
     work.found_queries = reserve_per_thread(work, queries);
     BoxLayout& boxes = work.boxes;
     boxes.nodes_offset = leaves * kLeafPoints * (kBoxCoordinates + 1) * item;

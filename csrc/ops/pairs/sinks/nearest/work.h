@@ -62,8 +62,8 @@ struct NearestWork : WalkWork {
 
   bool uses_boxes = false;
   BoxLayout boxes{};
-  // For each of a task's queries: its point, its place in the order of search, and if it was found.
-  Buffer queries{}, query_order{}, found_queries{};
+  // For each of a task's queries: its point, and whether the boxes found its neighbours.
+  Buffer queries{}, found_queries{};
 };
 
 // Chamfer's last step, from the distances that its searches wrote.
