@@ -108,7 +108,7 @@ class Col2im(Sliding):
         (terms,) = widened(columns)
         shape = image_shape(columns.shape, output_size, window["kernel_size"])
         example = zeros_among(Type(shape, terms.dtype), terms)
-        (total,) = jax.linear_transpose(partial(_columns_of, **window), example)(terms)
+        (total,) = jax.linear_transpose(lambda x: _columns_of(x, **window), example)(terms)
         return (total.astype(columns.dtype),)
 
     def backward(
