@@ -11,10 +11,14 @@ from gradkit._native import available_isas, operators
 from support import (
     DTYPES,
     LAYOUTS,
+    Machine,
     assert_same_bits,
     assert_within_bound,
+    normal,
     relayout,
+    taking_paths,
     using_isa,
+    using_machine,
     using_threads,
 )
 
@@ -232,3 +236,21 @@ def test_a_point_is_exactly_zero_from_itself(width, dtype):
     finite = np.isfinite(points).all(1)
     to_itself = gradkit.cdist(points, points).diagonal()
     assert_same_bits(to_itself, np.where(finite, 0, math.nan).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "width"), [(5, 40, 64), (150, 300, 70), (260, 33, 520)]
+)
+def test_two_passes_give_the_bits_of_one(rows, columns, width):
+    x1, x2, grad = (
+        normal((rows, width)),
+        normal((columns, width), seed=1),
+        normal((rows, columns), seed=2),
+    )
+    x1[1], x2[3], grad[2, 5] = x2[0], 1e30, 1e-42
+    distances = gradkit.cdist(x1, x2)
+    arguments = operators["cdist_backward_both"], (grad, x1, x2, distances), (2.0,)
+    with using_threads(1), taking_paths("quads", avoiding="two_passes"):
+        together = call(*arguments)
+    with using_machine(Machine(cache_bytes=1)), using_threads(3), taking_paths("two_passes"):
+        assert_same_bits(call(*arguments), together)

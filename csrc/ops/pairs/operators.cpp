@@ -61,6 +61,6 @@ const Operator kCdistBackwardBoth{"cdist_backward_both",
                                   check_backward,
                                   pairs::plan_cdist_backward,
                                   "batched coordinate_lanes pair_lanes quads swapped split_sums "
-                                  "streamed tabled zeros maxima_again"};
+                                  "streamed tabled zeros maxima_again two_passes"};
 
 }  // namespace gradkit

@@ -102,12 +102,49 @@ BackwardPath choose_backward(const Problem& problem) {
   return {Sums::kPairLanes, !both && has_transposed_pairs(problem) ? Rows::kDealt : Rows::kX1};
 }
 
+// Each gradient in a pass of its own, which has no copies of it for the other side's tasks.
+class TwoPassPlan final : public Plan {
+ public:
+  TwoPassPlan(Problem problem, BackwardPath path, int64_t cache_bytes) {
+    for (std::unique_ptr<Plan>& pass : passes_) {
+      Problem one_side = problem;
+      one_side.sides[kColumns].output = kNotWanted;
+      pass = plan_backward(one_side, path, cache_bytes);
+      std::swap(problem.sides[kRows], problem.sides[kColumns]);
+    }
+    reserve_scratch({std::max(passes_[0]->scratch_bytes(), passes_[1]->scratch_bytes())});
+  }
+
+  std::string describe() const override { return "two_passes " + passes_[0]->describe(); }
+
+ private:
+  void execute(const Launch& launch) const override {
+    for (const std::unique_ptr<Plan>& pass : passes_) pass->run(launch);
+  }
+
+  std::unique_ptr<Plan> passes_[2];
+};
+
+// One pass of quads shares only the weighing between the gradients, and gives the same bits as two.
+bool suits_two_passes(const Call& call, const Problem& problem, const Plan& one_pass) {
+  const auto values = static_cast<double>(element_count(call.outputs[0].shape) +
+                                          element_count(call.outputs[1].shape));
+  const double allowed = values * item_size(compute_dtype(problem.dtype)) +
+                         1.0 * problem.threads * std::min(kScratchPerThread, call.cache_bytes);
+  return problem.sides[kRows].points.count() > 0 && one_pass.scratch_bytes() > allowed;
+}
+
 std::unique_ptr<Plan> plan_for_given_distances(const Call& call) {
   const Problem problem =
       fold_problem(call, kX1Input, call.inputs[kDistanceInput], &call.inputs[kDistanceGradInput]);
   if (problem.norm != Norm::kZero && suits_batched(problem, kBatchedBackwardLimits))
     return plan_batched_backward(problem);
-  return plan_backward(problem, choose_backward(problem), call.cache_bytes);
+  const BackwardPath path = choose_backward(problem);
+  std::unique_ptr<Plan> plan = plan_backward(problem, path, call.cache_bytes);
+  if (path.sums_in == Sums::kQuads && call.outputs[1].present() &&
+      suits_two_passes(call, problem, *plan))
+    return std::make_unique<TwoPassPlan>(problem, path, call.cache_bytes);
+  return plan;
 }
 
 // A backward whose distances are not the caller's.

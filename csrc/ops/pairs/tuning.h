@@ -96,6 +96,8 @@ inline constexpr int64_t kLeastDealtPoints = 128;
 inline constexpr int64_t kTaskRowValues = 32 << 10;
 inline constexpr int64_t kTaskRowValuesForBoth = 256 << 10;
 inline constexpr int64_t kTasksPerThreadForBoth = 4;
+// What one pass for both gradients may hold for each thread, beyond a copy of them.
+inline constexpr int64_t kScratchPerThread = 2 << 20;
 // The most points on each side of a tile of quads. They repay a table of the other side's
 // differences, and the tile's buffers still fit the L2 cache.
 inline constexpr int64_t kQuadTilePoints = 4 * kRunLength;
