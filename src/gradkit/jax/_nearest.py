@@ -178,7 +178,8 @@ class Chamfer(Forward):
 
     def formula(self, x1: jax.Array, x2: jax.Array, *lengths: Any, **attributes: Any) -> Arrays:
         search = partial(_search.nearest, k=1, exclude_self=False, **attributes)
-        ways = search(x1, x2, *lengths), search(x2, x1, *lengths[::-1])
+        lengths1, lengths2 = lengths
+        ways = search(x1, x2, lengths1, lengths2), search(x2, x1, lengths2, lengths1)
         first, second = (
             _per_point(jnp.where(indices < 0, 0, distances).sum((-2, -1)), points, counts)
             for (distances, indices), points, counts in zip(ways, (x1, x2), lengths, strict=True)

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gradkit.jax._norm import norm, slope
 from gradkit.jax._tracing import summed_to, widened
@@ -28,7 +29,7 @@ def nearest(
     x1, x2 = widened(x1, x2)
     batch = jnp.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
     key_type = jnp.dtype(f"i{x1.dtype.itemsize}")
-    empty = jnp.iinfo(key_type).max
+    empty = np.iinfo(key_type).max
     columns = jnp.arange(x2.shape[-2])
 
     def search(query: jax.Array, row: jax.Array) -> tuple[jax.Array, jax.Array]:

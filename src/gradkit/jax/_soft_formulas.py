@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from gradkit.jax._norm import differences, differentiable_norm, slope
 from gradkit.jax._tracing import Arrays, widened
@@ -57,7 +58,7 @@ def _by_blocks(
 
 
 def _scale(eps: jax.Array, like: jax.Array) -> jax.Array:
-    limits = jnp.finfo(like.dtype)
+    limits = np.finfo(like.dtype)
     bounded = jnp.clip(eps, float(limits.tiny), float(limits.max)).astype(like.dtype)
     # Only the CPU can raise an error for a traced value.
     return jnp.where((eps > 0) & jnp.isfinite(eps), bounded, math.nan)[..., None, None]

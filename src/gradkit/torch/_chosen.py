@@ -92,7 +92,7 @@ class KnnGrad(Operation):
 
 def _second_order(
     ctx: Any, clouds: Sequence[Tensor], steps: Sequence[Tensor], grad: Tensor, indices: Tensor
-) -> tuple[Tensor, Sequence[Tensor]]:
+) -> tuple[Tensor, tuple[Tensor, ...]]:
     """Along a step of both clouds: the change in the distances, and that in both gradients."""
     p, squared, of_neighbours, _ = ctx.attributes
     order = slice(None, None, -1 if of_neighbours else 1)

@@ -157,7 +157,8 @@ def _per_point(total: Tensor, points: Tensor, lengths: Tensor | None) -> Tensor:
     XLA turns a division by a constant into this product, and the front ends share their bits.
     """
     if lengths is None:
-        return total * (1 / torch.sym_max(points.shape[-2], 1))
+        share: float = 1 / torch.sym_max(points.shape[-2], 1)
+        return total * share
     counts = lengths.to(total.device).clamp(min=1).to(total.dtype)
     return total * counts.reciprocal().unsqueeze(-1).unsqueeze(-1)
 

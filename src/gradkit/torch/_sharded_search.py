@@ -120,7 +120,9 @@ class _Shards:
         distances, indices = distances.gather(-1, slots), indices.gather(-1, slots)
         local = indices - first_point
         local = torch.where((local >= 0) & (local < points.shape[-2]), local, -1)
-        distances = _WithGradients.apply(queries, points, distances, local, p, squared)
+        distances = _WithGradients.apply(  # type: ignore[no-untyped-call]
+            queries, points, distances, local, p, squared
+        )
         return self.split.contribution(distances, other), indices
 
 

@@ -60,7 +60,7 @@ def _call(
     if not isinstance(eps, (Tensor, torch.SymFloat)):
         eps = eps_or_array(function, eps)
     if isinstance(eps, (float, torch.SymFloat)):
-        eps = torch.full((), eps, dtype=torch.float64, device="cpu")
+        eps = torch.full((), cast(float, eps), dtype=torch.float64, device="cpu")
     check_dense(function, "eps", eps)
     check_single(function, eps.shape)
     operands = x1, x2, weights, eps.float() if eps.dtype in _HALF_TYPES else eps
@@ -204,4 +204,4 @@ class KernelSum(_Soft):
 
 
 _softmin = Softmin()
-_kernel_sum = KernelSum()
+_kernel_sum = KernelSum(), cast

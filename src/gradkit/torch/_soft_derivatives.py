@@ -134,10 +134,10 @@ def _blocks(
     kind: type[Block], operands: Sequence[Tensor], steps: Sequence[Tensor], p: float, squared: bool
 ) -> Iterator[tuple[tuple[int, int], Block]]:
     """Each block, with the start and the count of its rows."""
-    like = {"dtype": compute_type(operands[0]), "device": operands[0].device}
+    device, dtype = operands[0].device, compute_type(operands[0])
     (x1, *others), (x1_step, *other_steps) = (
-        [x.to(**like) for x in four] for four in (operands, steps)
-    )  # type: ignore[call-overload]
+        [x.to(device, dtype) for x in four] for four in (operands, steps)
+    )
     x2, weights, _ = others
     batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2], weights.shape[: kind.row_dim])
     channels = weights.shape[-1] if kind.row_dim == -2 else 1

@@ -82,7 +82,7 @@ def is_fx_proxy(first: object, second: object = None) -> bool:
     return isinstance(first, Proxy) or isinstance(second, Proxy)
 
 
-def fx_node(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+def fx_node(function: Callable[..., object], *args: Any, **kwargs: Any) -> Tensor:
     return cast(Tensor, Proxy.__torch_function__(function, (), args, kwargs))
 
 
