@@ -1,7 +1,7 @@
 """Sums of exponentials of distances: softmin and kernel_sum."""
 
 from collections.abc import Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor
@@ -204,4 +204,4 @@ class KernelSum(_Soft):
 
 
 _softmin = Softmin()
-_kernel_sum = KernelSum(), cast
+_kernel_sum = KernelSum()
