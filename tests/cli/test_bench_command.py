@@ -54,6 +54,17 @@ def test_the_chart_shows_a_losing_row(saved, tmp_path):
     assert "0.625\N{MULTIPLICATION SIGN}" in drawing
 
 
+def test_the_chart_shows_memory_where_a_row_has_it(saved, tmp_path):
+    report = json.loads(saved.read_text())
+    report["results"][0]["measured"] |= {"gradkit_bytes": 4 << 20, "fastest_peer_bytes": 300 << 20}
+    steps, chart = tmp_path / "steps.json", tmp_path / "chart.svg"
+    steps.write_text(json.dumps(report))
+    assert main(["bench", "--load", str(steps), "--plot", str(chart)]) == 0
+    drawing = chart.read_text(encoding="utf-8")
+    assert "4.0 MiB / 300 MiB" in drawing
+    assert "75.0\N{MULTIPLICATION SIGN}" in drawing
+
+
 def test_missing_and_broken_peers_are_named(tmp_path, monkeypatch, capsys):
     (tmp_path / "torch.py").write_text("raise ModuleNotFoundError(name='torch')")
     (tmp_path / "jax.py").write_text("raise OSError('no such library')")

@@ -103,11 +103,6 @@ def race(ratios, share=1.0):
         ({"at_least": 2}, race({"eager": 2.0}), "met"),
         ({"at_least": 2}, race({"eager": 3.0, "JAX": 1.9}), "MISSED"),
         (
-            {"at_least": 2},
-            race({"eager": 3.0, "JAX overlap-add": 1.9}),
-            "met, except against overlap-add",
-        ),
-        (
             {"at_least": 2, "least_share": 0.8},
             race({"eager": 3.0}, share=0.7),
             "met, but under 80% of the limit",

@@ -124,12 +124,6 @@ def verdict(row: AnyRow, measured: Measurement) -> str:
     if row.at_most is not None and value > row.at_most:
         return "CLIFF" if row.series else "MISSED"
     if row.at_least is not None and value < row.at_least:
-        # The unfold targets were set against peers that scatter. Six times the speed of a
-        # hand-written overlap-add would be beyond the streaming limit.
-        peers = measured.get("peer_seconds", {})
-        scatters = [seconds for name, seconds in peers.items() if "overlap-add" not in name]
-        if scatters and min(scatters) / measured["gradkit_seconds"] >= row.at_least:
-            return "met, except against overlap-add"
         return "MISSED"
     if row.least_share and "limit" in measured and measured["limit"]["share"] < row.least_share:
         return f"met, but under {row.least_share:.0%} of the limit"
