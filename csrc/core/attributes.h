@@ -61,9 +61,14 @@ class Attributes {
   }
 
  private:
+  // Most pairs are the same object, or differ in their first letter.
+  static bool are_same(const AttributeKey& a, const AttributeKey& b) {
+    return &a == &b || (a.name[0] == b.name[0] && std::strcmp(a.name, b.name) == 0);
+  }
+
   int place_of(const AttributeKey& key) const {
     int place = 0;
-    while (place < count_ && std::strcmp(keys_[place]->name, key.name) != 0) ++place;
+    while (place < count_ && !are_same(*keys_[place], key)) ++place;
     return place;
   }
 

@@ -67,7 +67,7 @@ Results infer(const Operator& op, Call& call) {
     result.dtype = result_dtype(output, call.inputs[0].dtype, call.attributes);
     const Dims& shape =
         output.shaped_like == kOwnShape ? own_shape : call.inputs[output.shaped_like].shape;
-    result.shape = Dims(shape.begin(), shape.end() - output.summed_dims);
+    result.shape.append(shape.begin(), shape.end() - output.summed_dims);
   }
   return results;
 }

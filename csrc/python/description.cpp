@@ -72,9 +72,7 @@ void read_attributes(const Operator& op, const nb::tuple& values, Attributes& at
 }
 
 nb::tuple to_tuple(const Dims& dims) {
-  nb::list list;
-  for (int64_t value : dims) list.append(value);
-  return nb::tuple(list);
+  return tuple_of(dims.size(), [&](size_t axis) { return nb::int_(dims[static_cast<int>(axis)]); });
 }
 
 }  // namespace gradkit::python

@@ -22,6 +22,16 @@ struct Description {
 // be left out, and are then false.
 void read_attributes(const Operator& op, const nb::tuple& values, Attributes& attributes);
 
+// (item(0), item(1), ...), with no list in between.
+template <class Item>
+nb::tuple tuple_of(size_t count, const Item& item) {
+  auto tuple = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(count)));
+  if (!tuple.is_valid()) throw nb::python_error();
+  for (size_t i = 0; i < count; ++i)
+    PyTuple_SetItem(tuple.ptr(), static_cast<Py_ssize_t>(i), item(i).release().ptr());
+  return tuple;
+}
+
 nb::tuple to_tuple(const Dims& dims);
 
 }  // namespace gradkit::python

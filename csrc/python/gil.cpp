@@ -33,13 +33,14 @@ void parking_at_exit(const Body& may_ask_for_gil) {
 
 }  // namespace
 
-nanobind::object call_python(nanobind::handle function, nanobind::handle first,
-                             nanobind::handle second) {
-  PyObject* const arguments[] = {first.ptr(), second.ptr()};
+nanobind::object call_python(nanobind::handle function,
+                             std::initializer_list<nanobind::handle> arguments) {
+  PyObject* pointers[3];
+  for (PyObject** next = pointers; const nanobind::handle argument : arguments)
+    *next++ = argument.ptr();
   PyObject* result = nullptr;
-  parking_at_exit([&] {
-    result = PyObject_Vectorcall(function.ptr(), arguments, second.is_valid() ? 2 : 1, nullptr);
-  });
+  parking_at_exit(
+      [&] { result = PyObject_Vectorcall(function.ptr(), pointers, arguments.size(), nullptr); });
   if (!result) throw nanobind::python_error();
   return nanobind::steal(result);
 }

@@ -6,6 +6,7 @@
 
 #include "core/memory.h"
 #include "ops/registry.h"
+#include "python/arrays.h"
 #include "python/description.h"
 #include "python/gil.h"
 #include "python/operand.h"
@@ -79,8 +80,8 @@ void pretend_machine(int64_t cache_bytes, int streams) {
 class BoundCall {
  public:
   BoundCall(const Operator& op, const nb::tuple& inputs, const nb::tuple& attributes,
-            nb::handle outputs, nb::handle allocate, nb::handle export_capsule, bool cpu_only)
-      : export_capsule_(export_capsule), cpu_only_(cpu_only) {
+            nb::handle outputs, const Arrays& arrays, bool cpu_only)
+      : arrays_(arrays), cpu_only_(cpu_only) {
     check_count(inputs, op.inputs);
     read_attributes(op, attributes, call.attributes);
     for (size_t i = 0; i < op.inputs.size(); ++i) {
@@ -88,8 +89,7 @@ class BoundCall {
         launch.inputs[i] = bind(inputs[i], op.inputs[i], call.inputs[i]).data;
     }
     const Results inferred = infer(op, call);
-    results =
-        outputs.is_none() ? allocate_results(op, inferred, allocate) : nb::cast<nb::tuple>(outputs);
+    results = outputs.is_none() ? allocate_results(op, inferred) : nb::cast<nb::tuple>(outputs);
     check_count(results, op.outputs);
     for (size_t i = 0; i < op.outputs.size(); ++i) {
       const Operand& output = bind(results[i], op.outputs[i], call.outputs[i]);
@@ -122,30 +122,26 @@ class BoundCall {
  private:
   const Operand& bind(nb::handle object, const Parameter& parameter, TensorMeta& meta) {
     Operand& operand = operands_[bound_++];
-    operand = read_operand(object, export_capsule_, parameter, meta);
+    operand = arrays_.read(object, parameter, meta);
     if (cpu_only_ || operand.on_cpu) check_readable(operand, meta);
     return operand;
   }
 
-  static nb::tuple allocate_results(const Operator& op, const Results& inferred,
-                                    nb::handle allocate) {
-    nb::list arrays;
-    for (size_t i = 0; i < op.outputs.size(); ++i) {
+  nb::tuple allocate_results(const Operator& op, const Results& inferred) const {
+    return tuple_of(op.outputs.size(), [&](size_t i) {
       const TensorMeta result =
           contiguous_meta("the result", inferred.of[i].dtype, inferred.of[i].shape);
       try {
-        arrays.append(
-            call_python(allocate, to_tuple(result.shape), nb::str(dtype_name(result.dtype))));
+        return arrays_.allocate(result);
       } catch (const nb::python_error& error) {
         if (!error.matches(PyExc_MemoryError)) throw;
         refuse(Reason::kMemory, "cannot allocate the result, of shape ", result.shape,
                " and dtype ", result.dtype);
       }
-    }
-    return nb::tuple(arrays);
+    });
   }
 
-  nb::handle export_capsule_;
+  const Arrays& arrays_;
   bool cpu_only_;
   Operand operands_[kMaxInputs + kMaxOutputs];
   int bound_ = 0;
@@ -155,7 +151,8 @@ nb::tuple prepare(const Description& self, nb::tuple inputs, nb::tuple attribute
                   nb::handle outputs, nb::handle allocate, nb::handle export_capsule) {
   const Operator& op = *self.op;
   return raising_as(op.name, [&] {
-    return BoundCall(op, inputs, attributes, outputs, allocate, export_capsule, false).results;
+    const AnyArrays arrays(allocate, export_capsule);
+    return BoundCall(op, inputs, attributes, outputs, arrays, false).results;
   });
 }
 
@@ -163,7 +160,23 @@ nb::tuple run(const Description& self, nb::tuple inputs, nb::tuple attributes, n
               nb::handle allocate, nb::handle export_capsule, int threads) {
   const Operator& op = *self.op;
   return raising_as(op.name, [&] {
-    BoundCall bound(op, inputs, attributes, outputs, allocate, export_capsule, true);
+    const AnyArrays arrays(allocate, export_capsule);
+    BoundCall bound(op, inputs, attributes, outputs, arrays, true);
+    run_without_gil(*bound.plan(op, threads), bound.launch);
+    return bound.results;
+  });
+}
+
+nb::tuple run_on_tensors(const Description& self, nb::tuple inputs, nb::tuple attributes,
+                         const TorchTensors& tensors, int threads) {
+  const Operator& op = *self.op;
+  return raising_as(op.name, [&] {
+    BoundCall bound(op, inputs, attributes, nb::none(), tensors, true);
+    for (size_t i = 0; i < op.inputs.size(); ++i) {
+      const TensorMeta& input = bound.call.inputs[i];
+      if (input.present() && !tensors.is_backed(inputs[i], input))
+        refuse(Reason::kDType, input.name, " outgrows its storage; expected memory behind it");
+    }
     run_without_gil(*bound.plan(op, threads), bound.launch);
     return bound.results;
   });
@@ -173,7 +186,8 @@ nb::str describe(const Description& self, nb::tuple inputs, nb::tuple attributes
                  nb::handle outputs, nb::handle allocate, nb::handle export_capsule, int threads) {
   const Operator& op = *self.op;
   return raising_as(op.name, [&] {
-    BoundCall bound(op, inputs, attributes, outputs, allocate, export_capsule, true);
+    const AnyArrays arrays(allocate, export_capsule);
+    BoundCall bound(op, inputs, attributes, outputs, arrays, true);
     return nb::str(bound.plan(op, threads)->describe().c_str());
   });
 }
@@ -190,6 +204,8 @@ NB_MODULE(_native, module) {
 
   const auto given = nb::arg();
   const auto or_none = nb::arg().none();
+  nb::class_<TorchTensors>(module, "TorchTensors")
+      .def(nb::init<nb::type_object, nb::object, nb::object, const nb::dict&>());
   nb::class_<Description>(module, "Operator")
       .def_prop_ro("name", [](const Description& self) { return self.op->name; })
       .def_prop_ro("is_view", [](const Description& self) { return !self.op->plan; })
@@ -210,6 +226,7 @@ NB_MODULE(_native, module) {
            })
       .def("prepare", prepare, given, given, or_none, or_none, or_none)
       .def("run", python::run, given, given, or_none, or_none, or_none, given)
+      .def("run_on_tensors", run_on_tensors)
       .def("describe", describe, given, given, or_none, or_none, or_none, given);
 
   nb::dict operators;

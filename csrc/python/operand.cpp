@@ -1,7 +1,6 @@
 #include "python/operand.h"
 
 #define NPY_NO_DEPRECATED_API NPY_1_23_API_VERSION
-#include <nanobind/ndarray.h>
 #include <numpy/arrayobject.h>
 
 #include <algorithm>
@@ -20,6 +19,12 @@ int bfloat16_type_number() {
     number = nb::cast<int>(nb::module_::import_("numpy").attr("dtype")(bfloat16).attr("num"));
   }
   return number;
+}
+
+int type_number(DType dtype) {
+  constexpr int kNumbers[kDTypeCount] = {NPY_FLOAT,  NPY_HALF,  NPY_NOTYPE,
+                                         NPY_DOUBLE, NPY_INT32, NPY_INT64};
+  return dtype == DType::kBFloat16 ? bfloat16_type_number() : kNumbers[static_cast<int>(dtype)];
 }
 
 // The head of DLPack's DLManagedTensorVersioned. The older DLManagedTensor starts with its tensor.
@@ -70,6 +75,16 @@ std::string dlpack_dtype_name(nb::dlpack::dtype dtype) {
   return name;
 }
 
+DType dlpack_dtype(const Parameter& parameter, nb::dlpack::dtype dtype) {
+  constexpr uint8_t kInt = 0, kFloat = 2, kBFloat = 4;
+  constexpr uint8_t kCodes[kDTypeCount] = {kFloat, kFloat, kBFloat, kFloat, kInt, kInt};
+  for (int code = 0; code < kDTypeCount; ++code) {
+    if (dtype.code == kCodes[code] && dtype.bits == 8 * item_size(DType(code)) && dtype.lanes == 1)
+      return DType(code);
+  }
+  refuse_dtype(parameter, dlpack_dtype_name(dtype));
+}
+
 Operand read_array(PyArrayObject* array, const Parameter& parameter, TensorMeta& meta) {
   const std::optional<DType> dtype = numpy_dtype(array);
   if (!dtype) {
@@ -83,6 +98,31 @@ Operand read_array(PyArrayObject* array, const Parameter& parameter, TensorMeta&
     meta.strides.push_back(PyArray_STRIDE(array, axis));
   }
   return {static_cast<std::byte*>(PyArray_DATA(array)), PyArray_ISWRITEABLE(array) != 0, true, {}};
+}
+
+Operand locate(const nb::dlpack::dltensor& tensor, const Parameter& parameter) {
+  check_rank(parameter, tensor.ndim);
+  if ((tensor.ndim > 0 && !tensor.shape) || tensor.byte_offset > uint64_t{kMaxSpanBytes}) {
+    refuse(Reason::kDType, parameter.name,
+           " exported a malformed tensor; expected a shape, and an offset of at most 2^60 bytes");
+  }
+  auto* data = static_cast<std::byte*>(tensor.data);
+  const bool on_cpu = tensor.device.device_type == nb::device::cpu::value;
+  return {data ? data + tensor.byte_offset : nullptr, true, on_cpu, {}};
+}
+
+// For a tensor that has been located.
+void read_layout(const nb::dlpack::dltensor& tensor, const Parameter& parameter, TensorMeta& meta) {
+  meta.dtype = dlpack_dtype(parameter, tensor.dtype);
+  meta.shape.append(tensor.shape, tensor.shape + tensor.ndim);
+  if (!tensor.strides) {
+    meta.strides = contiguous_meta(meta.name, meta.dtype, meta.shape).strides;
+    return;
+  }
+  // Clamped to a stride that check_layout refuses if it is ever followed.
+  const int64_t size = item_size(meta.dtype), limit = 2 * kMaxSpanBytes / size;
+  for (int axis = 0; axis < tensor.ndim; ++axis)
+    meta.strides.push_back(greater(-limit, lesser(tensor.strides[axis], limit)) * size);
 }
 
 // The capsule is borrowed and not consumed, so its own destructor releases the tensor.
@@ -104,30 +144,15 @@ std::pair<const nb::dlpack::dltensor*, Operand> open_capsule(nb::object capsule,
     refuse(Reason::kDType, parameter.name,
            " exported no tensor; expected an unused capsule of DLPack 0 or 1");
   }
-  check_rank(parameter, tensor->ndim);
-  if ((tensor->ndim > 0 && !tensor->shape) || tensor->byte_offset > uint64_t{kMaxSpanBytes}) {
-    refuse(Reason::kDType, parameter.name,
-           " exported a malformed tensor; expected a shape, and an offset of at most 2^60 bytes");
-  }
-  auto* data = static_cast<std::byte*>(tensor->data);
-  return {tensor,
-          {data ? data + tensor->byte_offset : nullptr, !(flags & (kReadOnlyFlag | kCopiedFlag)),
-           tensor->device.device_type == nb::device::cpu::value, std::move(capsule)}};
+  Operand operand = locate(*tensor, parameter);
+  operand.writable = !(flags & (kReadOnlyFlag | kCopiedFlag));
+  operand.capsule = std::move(capsule);
+  return {tensor, std::move(operand)};
 }
 
 Operand read_capsule(nb::object capsule, const Parameter& parameter, TensorMeta& meta) {
   auto [tensor, operand] = open_capsule(std::move(capsule), parameter);
-  meta.dtype = named_dtype(parameter, dlpack_dtype_name(tensor->dtype));
-  meta.shape = Dims(tensor->shape, tensor->shape + tensor->ndim);
-  if (!tensor->strides) {
-    meta.strides = contiguous_meta(meta.name, meta.dtype, meta.shape).strides;
-  }
-  for (int axis = 0; tensor->strides && axis < tensor->ndim; ++axis) {
-    // Clamped to a stride that check_layout refuses if it is ever followed.
-    const int64_t limit = 2 * kMaxSpanBytes / item_size(meta.dtype);
-    meta.strides.push_back(greater(-limit, lesser(tensor->strides[axis], limit)) *
-                           item_size(meta.dtype));
-  }
+  read_layout(*tensor, parameter, meta);
   return std::move(operand);
 }
 
@@ -144,6 +169,22 @@ void import_numpy() {
   if (PyArray_ImportNumPyAPI() < 0) throw nb::python_error();
 }
 
+Operand read_dlpack(const nb::dlpack::dltensor& tensor, const Parameter& parameter,
+                    TensorMeta& meta) {
+  meta.name = parameter.name;
+  Operand operand = locate(tensor, parameter);
+  read_layout(tensor, parameter, meta);
+  return operand;
+}
+
+nb::object new_numpy_array(const TensorMeta& layout) {
+  nb::object array = nb::steal(
+      PyArray_SimpleNew(layout.rank(), reinterpret_cast<const npy_intp*>(layout.shape.begin()),
+                        type_number(layout.dtype)));
+  if (!array) throw nb::python_error();
+  return array;
+}
+
 Operand read_operand(nb::handle object, nb::handle export_capsule, const Parameter& parameter,
                      TensorMeta& meta) {
   meta.name = parameter.name;
@@ -151,7 +192,7 @@ Operand read_operand(nb::handle object, nb::handle export_capsule, const Paramet
     return read_array(reinterpret_cast<PyArrayObject*>(object.ptr()), parameter, meta);
   }
   const bool exported = export_capsule.is_none() || PyCapsule_CheckExact(object.ptr());
-  return read_capsule(exported ? nb::borrow(object) : call_python(export_capsule, object),
+  return read_capsule(exported ? nb::borrow(object) : call_python(export_capsule, {object}),
                       parameter, meta);
 }
 
@@ -162,13 +203,10 @@ nb::object view_capsule(nb::object capsule, const Parameter& parameter) {
   if (!is_floating(meta.dtype)) refuse_dtype(parameter, dtype_name(meta.dtype));
   check_layout(meta);
   check_readable(operand, meta);
-  const int numbers[] = {NPY_FLOAT, NPY_HALF,
-                         meta.dtype == DType::kBFloat16 ? bfloat16_type_number() : NPY_NOTYPE,
-                         NPY_DOUBLE};
-  nb::object array = nb::steal(PyArray_New(
-      &PyArray_Type, meta.rank(), reinterpret_cast<const npy_intp*>(meta.shape.begin()),
-      numbers[static_cast<int>(meta.dtype)],
-      reinterpret_cast<const npy_intp*>(meta.strides.begin()), operand.data, 0, 0, nullptr));
+  nb::object array = nb::steal(
+      PyArray_New(&PyArray_Type, meta.rank(), reinterpret_cast<const npy_intp*>(meta.shape.begin()),
+                  type_number(meta.dtype), reinterpret_cast<const npy_intp*>(meta.strides.begin()),
+                  operand.data, 0, 0, nullptr));
   if (!array || PyArray_SetBaseObject(reinterpret_cast<PyArrayObject*>(array.ptr()),
                                       capsule.release().ptr()) < 0) {
     throw nb::python_error();

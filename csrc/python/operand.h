@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
 
 #include "core/operator.h"
 
@@ -26,6 +27,12 @@ struct Operand {
 // Fills in `meta`. An object that is neither an array nor a capsule goes through `export_capsule`.
 Operand read_operand(nb::handle object, nb::handle export_capsule, const Parameter& parameter,
                      TensorMeta& meta);
+
+// The same from a description that its producer vouches for. Nothing keeps the data alive.
+Operand read_dlpack(const nb::dlpack::dltensor& tensor, const Parameter& parameter,
+                    TensorMeta& meta);
+
+nb::object new_numpy_array(const TensorMeta& layout);
 
 // Refuses an operand that the CPU cannot read.
 void check_readable(const Operand& operand, const TensorMeta& meta);

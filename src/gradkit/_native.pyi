@@ -10,6 +10,18 @@ _Allocate: TypeAlias = Callable[[_Shape, str], Any]
 _Kind: TypeAlias = Literal["flag", "integer", "real", "integers"]
 
 @final
+class TorchTensors:
+    """What the extension needs of PyTorch, which it does not link."""
+
+    def __init__(
+        self,
+        tensor_type: type,
+        export_capsule: Callable[[Any], Any],
+        empty_strided: Callable[[_Shape, _Shape, Any], Any],
+        dtypes: dict[str, Any],
+        /,
+    ) -> None: ...
+
 class Operator:
     """An operator's description, and its entrances.
 
@@ -86,8 +98,19 @@ class Operator:
 
         A tensor is a NumPy array, a DLPack capsule, or something that `export_capsule` turns into
         one. An absent input is None. Without `outputs`, each result comes from
-        `allocate(shape, dtype name)`. Zero `threads` means `thread_count()`.
+        `allocate(shape, dtype name)`, or without that is a NumPy array. Zero `threads` means
+        `thread_count()`.
         """
+
+    def run_on_tensors(
+        self,
+        inputs: tuple[Any, ...],
+        attributes: tuple[Any, ...],
+        tensors: TorchTensors,
+        threads: int,
+        /,
+    ) -> tuple[Any, ...]:
+        """`run` on PyTorch's tensors alone. It refuses one that outgrows its storage."""
 
     def describe(
         self,

@@ -43,6 +43,7 @@ def require_names() -> None:
 
 # For the top-level functions.
 
+empty_strided_cpu = _find("torch._C:_dynamo.guards._empty_strided_cpu")
 export_capsule = _find("torch._C:_to_dlpack")
 is_jit_tracing = _find("torch._C:_is_tracing")
 is_transformed = _find("torch._C:_functorch.is_functorch_wrapped_tensor")
@@ -65,7 +66,7 @@ keys_of_thread = _find("torch._C:_dispatch_tls_local_include_set")
 below_autograd = _find("torch._C:_AutoDispatchBelowAutograd")
 destroy_library = _find("torch.library:Library._destroy")
 aten_cdist_backward = _find("torch:ops.aten._cdist_backward.default")
-_find("torch._C:DispatchKeySet.raw_repr")
+bits_of_keys = _find("torch._C:DispatchKeySet.raw_repr")
 key_named = _find("torch._C:_dispatch_key_parse")
 _find("torch.library:get_kernel")  # Public, and the one name that PyTorch 2.8 lacks.
 

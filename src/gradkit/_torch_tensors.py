@@ -13,6 +13,7 @@ FLOAT_DTYPES = {
     "float64": torch.float64,
 }
 DTYPES = {**FLOAT_DTYPES, "int32": torch.int32, "int64": torch.int64}
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 
 def allocate(shape: tuple[int, ...], dtype: str) -> torch.Tensor:
@@ -37,4 +38,5 @@ def upload(function: str, name: str, tensor: torch.Tensor, device: torch.device)
 
 
 def describe(tensor: torch.Tensor) -> tuple[tuple[int, ...], str]:
-    return tuple(tensor.shape), str(tensor.dtype).removeprefix("torch.")
+    dtype = tensor.dtype
+    return tuple(tensor.shape), _NAMES.get(dtype) or str(dtype).removeprefix("torch.")

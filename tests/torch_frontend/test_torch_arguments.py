@@ -91,6 +91,37 @@ def test_a_storage_freed_under_its_tensor(function):
             call()
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+@pytest.mark.parametrize("step", [1, 3])
+def test_a_storage_must_reach_its_tensors_last_byte(step, dtype):
+    gate, up = ones(4, 6, dtype=dtype), ones(7, 6 * step, dtype=dtype)[2:6, ::step]
+    needed = (36 * step - step + 1) * dtype.itemsize
+    up.untyped_storage().resize_(needed)
+    assert torch.equal(gt.silu_mul(gate, up), gt.silu_mul(gate, gate))
+    up.untyped_storage().resize_(needed - 1)
+    message = f"silu_mul: up has {needed - 1} bytes of memory behind it; expected at least {needed}"
+    with pytest.raises(TypeError, match=message):
+        gt.silu_mul(gate, up)
+
+
+def test_the_patch_does_not_hand_a_freed_storage_to_pytorch():
+    x = ones(9, 64)
+    x.untyped_storage().resize_(0)
+    with gt.patch() as patch, pytest.raises(TypeError, match="x1 has 0 bytes of memory behind it"):
+        torch.cdist(x, x)
+    assert patch.counts["cdist"] == gt.CallCounts(gradkit=1, pytorch=0)
+
+
+@pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (2, 1, 5), (1, 1)])
+@pytest.mark.parametrize("inference", [False, True])
+def test_a_result_is_what_torch_empty_would_make(shape, inference):
+    with torch.inference_mode(inference):
+        result, expected = gt.silu_mul(ones(shape), ones(shape)), torch.empty(shape)
+    assert (result.shape, result.stride()) == (expected.shape, expected.stride())
+    assert result.is_inference() == inference
+    assert result.untyped_storage().resizable()
+
+
 @each_case
 def test_meta_tensors_get_the_real_layout(case):
     def layouts(device):

@@ -30,7 +30,6 @@ from gradkit._native import Operator
 Array: TypeAlias = Any
 
 _ndarray = np.ndarray
-_allocate = numpy_arrays.allocate
 
 
 @functools.lru_cache(maxsize=64)
@@ -66,7 +65,7 @@ def call(
             break
     else:
         if out is None:
-            return operator.run(inputs, attributes, None, _allocate, None, 0)
+            return operator.run(inputs, attributes, None, None, None, 0)
         if type(out) is _ndarray:
             return operator.run(inputs, attributes, (out,), None, None, 0)
 

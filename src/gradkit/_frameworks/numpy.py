@@ -55,7 +55,7 @@ def run(
     attributes: tuple[Any, ...],
     outputs: tuple[Any, ...] | None,
 ) -> tuple[Any, ...]:
-    return operator.run(operands, attributes, outputs, allocate, None, 0)
+    return operator.run(operands, attributes, outputs, None, None, 0)
 
 
 def mark_written(array: object) -> None:

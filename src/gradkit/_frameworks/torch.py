@@ -7,15 +7,22 @@ from typing import Any
 import torch
 from torch.autograd import forward_ad
 
-from gradkit._native import Operator
-from gradkit._torch_private import in_dual_level, is_jit_tracing, is_transformed, is_zero_tensor
-from gradkit._torch_tensors import allocate, describe, export_capsule
+from gradkit._native import Operator, TorchTensors
+from gradkit._torch_private import (
+    empty_strided_cpu,
+    in_dual_level,
+    is_jit_tracing,
+    is_transformed,
+    is_zero_tensor,
+)
+from gradkit._torch_tensors import DTYPES, allocate, describe, export_capsule
 from gradkit._triton.entrance import entrance
 
 __all__ = ["describe", "export_capsule", "mark_written", "operand", "output", "run", "windows"]
 
 _PLAIN_DISPATCH = torch.Tensor.__torch_dispatch__
 _BACKEND = os.environ.get("GRADKIT_BACKEND", "")
+_TENSORS = TorchTensors(torch.Tensor, export_capsule, empty_strided_cpu, DTYPES)
 
 
 def _check(function: str, name: str, tensor: torch.Tensor) -> None:
@@ -94,6 +101,27 @@ def run(
         return kernels(operator, operands, attributes, outputs)
     threads = torch.get_num_threads()
     return operator.run(operands, attributes, outputs, allocate, export_capsule, threads)
+
+
+def run_on_tensors(
+    operator: Operator, tensors: tuple[Any, ...], attributes: tuple[Any, ...]
+) -> tuple[Any, ...]:
+    """`run` for operands that are all resolved tensors or None, with a check of their storage."""
+    if _BACKEND or tensors[0].is_cuda:
+        _check_storages(operator, tensors)
+        return run(operator, tensors, attributes, None)
+    try:
+        return operator.run_on_tensors(tensors, attributes, _TENSORS, torch.get_num_threads())
+    except Exception:
+        # PyTorch may be the first to trip over a shrunken storage, and does not name the cause.
+        _check_storages(operator, tensors)
+        raise
+
+
+def _check_storages(operator: Operator, tensors: tuple[Any, ...]) -> None:
+    for name, tensor in zip(operator.inputs, tensors, strict=True):
+        if tensor is not None:
+            check_storage(operator.name, name, tensor)
 
 
 def mark_written(tensor: torch.Tensor) -> None:

@@ -188,6 +188,6 @@ class CdistGradBoth(_CdistGradients):
     name = "cdist_backward_both"
 
 
-_cdist = Cdist()
+_cdist = pair_distances = Cdist()
 _gradient = CdistGrad()
 _both_gradients = CdistGradBoth()

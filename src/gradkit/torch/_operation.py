@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from gradkit._frameworks.torch import check_storage, resolved, run
+from gradkit._frameworks.torch import resolved, run_on_tensors
 from gradkit._native import operators
 from gradkit._torch_private import (
     any_requires_grad,
@@ -83,10 +83,14 @@ class Operation(ABC):
 
     def __call__(self, *args: Any) -> Any:
         """Under autocast, the caller has already cast the arguments."""
-        tensors = args[: self._tensor_count]
-        if _is_dynamo_tracing() or not are_plain(tensors):
+        if _is_dynamo_tracing() or not are_plain(args[: self._tensor_count]):
             return self.overload(*args)
-        if in_dual_level() or (torch.is_grad_enabled() and any_requires_grad(*tensors)):
+        return self.on_plain(*args)
+
+    def on_plain(self, *args: Any) -> Any:
+        """A call whose tensors are known to be plain."""
+        tensors = args[: self._tensor_count]
+        if (torch.is_grad_enabled() and any_requires_grad(*tensors)) or in_dual_level():
             return self.record(*args, None)
         return self.compute(*args)
 
@@ -115,11 +119,8 @@ class Operation(ABC):
 
     def compute(self, *args: Any) -> Any:
         """Run the kernel on plain tensors."""
-        operands = args[: self._tensor_count]
-        for name, tensor in zip(self.tensor_names, operands, strict=True):
-            if tensor is not None:
-                check_storage(self.name, name, tensor)
-        results = run(self.native, operands, args[self._tensor_count :], None)
+        count = self._tensor_count
+        results = run_on_tensors(self.native, args[:count], args[count:])
         return results[0] if len(results) == 1 else results
 
     def check(self, *args: Any, batch_dims: int = 0) -> None:

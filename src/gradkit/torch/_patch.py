@@ -27,9 +27,9 @@ from gradkit._torch_private import (
     is_exporting,
     key_named,
 )
-from gradkit.torch._cdist import cdist
+from gradkit.torch._cdist import cdist, pair_distances
 from gradkit.torch._columns import Sliding, to_columns, to_image
-from gradkit.torch._operation import Compute, untraced
+from gradkit.torch._operation import Compute, Operation, untraced
 from gradkit.torch._tensors import are_plain, check_call, is_sharded, takes_our_operators
 from gradkit.torch._unfold import plain_windows, unfold_grad
 
@@ -126,8 +126,10 @@ class _State:
     def count(self, name: str, covered: bool) -> None:
         """Takes no lock: a forked DataLoader worker could inherit it from another thread, held."""
         for each in self.patches:
-            each.counts[name].gradkit += covered
-            each.counts[name].pytorch += not covered
+            if covered:
+                each.counts[name].gradkit += 1
+            else:
+                each.counts[name].pytorch += 1
 
     def _separate_compiled_code(self, devices: tuple[str, ...]) -> None:
         """Compiled code holds the kernels it was traced with, and its caches do not know that.
@@ -165,9 +167,29 @@ def _is_covered(operator: Operator, tensors: Sequence[Tensor], attributes: Seque
     return True
 
 
+def _served(name: str, operation: Operation, tensors: Sequence[Tensor], *attributes: Any) -> Any:
+    """The result of a call on plain CPU tensors, or None if it is not covered.
+
+    The kernel makes every check before it starts, so only a call that it refuses is asked about.
+    """
+    try:
+        result = operation.on_plain(*tensors, *attributes)
+    except Exception:
+        if not _is_covered(operation.native, tensors, attributes):
+            return None
+        _state.count(name, True)
+        raise
+    _state.count(name, True)
+    return result
+
+
 def _cdist(
     original: Any, keys: Any, x1: Tensor, x2: Tensor, p: float = 2.0, mode: int | None = None
 ) -> Any:
+    if mode in _COMPUTE_MODES and are_plain((x1, x2), on_host=True):
+        result = _served("cdist", pair_distances, (x1, x2), p, False, False)
+        if result is not None:
+            return result
     covered = mode in _COMPUTE_MODES and (
         (is_sharded(x1) and is_sharded(x2) and _is_ours((x1, x2)))
         or _is_covered(operators["cdist"], (x1, x2), (p, False))
@@ -179,6 +201,10 @@ def _cdist(
 def _unfold_backward(
     original: Any, keys: Any, grad: Tensor, input_sizes: Sequence[int], *window: int
 ) -> Any:
+    if are_plain((grad,), on_host=True):
+        result = _served("unfold_backward", unfold_grad, (grad,), input_sizes, *window)
+        if result is not None:
+            return result
     covered = _is_covered(unfold_grad.native, (grad,), (input_sizes, *window))
     if not covered and input_sizes and _is_ours((grad,)) and takes_our_operators(grad):
         _check_windows(grad, input_sizes, *window)

@@ -15,6 +15,7 @@ from gradkit._torch_private import (
     FakeTensor,
     FunctionalTensor,
     bit_of_key,
+    bits_of_keys,
     example_of,
     keys_of,
     keys_of_thread,
@@ -26,33 +27,27 @@ from gradkit._torch_tensors import DTYPES, describe
 require_names()
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
-_PLAIN_KEYS = (
-    "CPU",
-    "CUDA",
-    "AutogradCPU",
-    "AutogradCUDA",
-    "AutocastCPU",
-    "AutocastCUDA",
-    "ADInplaceOrView",
-    "BackendSelect",
-)
-_OTHER_KEY_BITS = ~functools.reduce(int.__or__, map(bit_of_key, _PLAIN_KEYS))
+_PLAIN_HOST_KEYS = ("CPU", "AutogradCPU", "AutocastCPU", "ADInplaceOrView", "BackendSelect")
+_PLAIN_KEYS = (*_PLAIN_HOST_KEYS, "CUDA", "AutogradCUDA", "AutocastCUDA")
+_OTHER_HOST_BITS = ~functools.reduce(int.__or__, map(bit_of_key, _PLAIN_HOST_KEYS))
+_OTHER_BITS = ~functools.reduce(int.__or__, map(bit_of_key, _PLAIN_KEYS))
+_NUMBER_TYPES = frozenset((int, float, bool))
 _PLAIN_DISPATCH = Tensor.__torch_dispatch__
 
 
-def are_plain(operands: Sequence[Tensor | None]) -> bool:
+def are_plain(operands: Sequence[Tensor | None], *, on_host: bool = False) -> bool:
     """Whether the dispatcher would do nothing but autograd and autocast before the kernel.
 
     Every transform, tracer, dispatch mode and lazy or wrapped tensor shows as a dispatch key, on
     the tensor or on the thread.
     """
-    bits = keys_of_thread().raw_repr()
+    bits = bits_of_keys(keys_of_thread())
     for tensor in operands:
         if tensor is not None:
             if type(tensor) not in _PLAIN_TYPES:
                 return False
-            bits |= keys_of(tensor).raw_repr()
-    return not bits & _OTHER_KEY_BITS
+            bits |= bits_of_keys(keys_of(tensor))
+    return not bits & (_OTHER_HOST_BITS if on_host else _OTHER_BITS)
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -159,6 +154,8 @@ def check_devices(operator: Operator, operands: Sequence[Tensor | None]) -> None
 
 
 def _examples(values: Sequence[Any]) -> tuple[Any, ...]:
+    if _NUMBER_TYPES.issuperset(map(type, values)):
+        return tuple(values)
     return tuple([_example(value) for value in values])
 
 
