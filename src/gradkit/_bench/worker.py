@@ -12,6 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from gradkit._bench import aclnn, figures, machine, races
+from gradkit._bench.ordinary import sweep
 from gradkit._bench.rows import AnyRow, Measurement, Settings, UnavailableError, summary
 from gradkit._bench.steps import methods
 
@@ -26,7 +27,8 @@ def _touch_heap(scale: float) -> None:
 
 
 def method_of(row: AnyRow) -> Method:
-    method: Method = (vars(races) | vars(figures) | vars(aclnn) | vars(methods))[row.method]
+    known = vars(sweep) | vars(races) | vars(figures) | vars(aclnn) | vars(methods)
+    method: Method = known[row.method]
     return method
 
 

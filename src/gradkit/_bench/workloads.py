@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
+from gradkit._bench.ordinary.suites import ORDINARY
 from gradkit._bench.problems import Cdist, Grouped, Problem, SwiGlu, Unfold
 from gradkit._bench.rows import AnyRow, Row
 from gradkit._bench.steps.suites import SEARCHES, STEPS
@@ -288,6 +289,7 @@ SUITES: dict[str, tuple[str, list[AnyRow]]] = {
     "sweep": ("Cliffs: the worst step in time per element between neighbours", _SWEEP),
     "searches": ("knn on data that defeats its shortcuts, and on two threads", SEARCHES),
     "steps": ("Whole steps: forward and every gradient through gradkit.torch", STEPS),
+    "ordinary": ("Ordinary calls, forward and backward: stock PyTorch's time over ours", ORDINARY),
     "aclnn": ("Both aclnn phases and a synchronisation, against the Python call", _ACLNN),
     "jax": ("Forward and gradients through gradkit.jax", _JAX),
 }
