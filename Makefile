@@ -38,7 +38,7 @@ help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' $(MAKEFILE_LIST) | \
 	  awk -F'|' '{ printf "%-14s %s\n", $$1, $$2 }'
 
-demo: $(SMALL)/.gradkit ## Compute the four gradients, with their errors and times
+demo: $(SMALL)/.gradkit ## Run a call of each family, with its error and time
 	@$(SMALL)/bin/gradkit demo
 
 test: $(FULL)/.gradkit ## Run the tests; ARGS goes to pytest

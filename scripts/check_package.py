@@ -74,7 +74,7 @@ def install_and_try(requirement: str | Path, place: Path) -> None:
         sys.exit(f"installed {sorted(installed)}; expected {sorted(DISTRIBUTIONS)}")
 
     gradkit = programs / "gradkit"
-    report = run(gradkit, "demo", cwd=place)
+    report = run(gradkit, "demo", "--rounds", "1", cwd=place)
 
     example = shutil.copytree(EXAMPLE, place / "example")
     cflags, libs = (

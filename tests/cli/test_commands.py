@@ -45,17 +45,20 @@ def test_no_subcommand_shows_the_usage(capsys):
     assert "usage: gradkit" in capsys.readouterr().err
 
 
-def test_demo_measures_four_operators_with_no_optional_package():
+def test_demo_measures_each_family_with_no_optional_package():
     output = run_python(
         """
         import sys
         sys.modules.update(dict.fromkeys(["torch", "jax", "matplotlib", "scipy"]))
         from gradkit._cli import main
-        sys.exit(main(["demo"]))
+        sys.exit(main(["demo", "--rounds", "1"]))
         """
     )
     rows = re.findall(r"^(\w+) .* (\S+e-\d+) +([\d.]+)% .* [\d.]+x$", output, re.MULTILINE)
     operators, errors, shares = zip(*rows, strict=True)
-    assert operators == ("grouped_bias_add_grad", "swiglu_grad", "unfold_grad", "cdist_backward")
+    assert " ".join(operators) == (
+        "grouped_bias_add_grad swiglu_grad unfold_grad cdist_backward gated col2im knn chamfer "
+        "softmin kernel_sum"
+    )
     assert all(0 < float(error) < 1e-5 for error in errors)
     assert all(0 < float(share) <= 100 for share in shares)
