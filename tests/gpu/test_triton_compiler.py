@@ -101,8 +101,8 @@ SPECIAL_ARGUMENTS = [
 
 PAIR_KINDS = [
     ("float32", 2.0),
-    ("float32", 1.7),
-    ("float16", 1.5),
+    ("float32", "squared"),
+    ("float16", 1.7),
     ("bfloat16", math.inf),
     ("float64", 2.0),
     ("float64", 1.7),

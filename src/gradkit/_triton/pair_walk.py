@@ -81,13 +81,22 @@ def strides_in(batch: Ints, tensor: torch.Tensor | None, own_dims: int) -> Ints:
 
 
 def plan_walk(
-    x1: torch.Tensor, x2: torch.Tensor, batch: Ints, p: float, least_columns: int = 0
+    x1: torch.Tensor,
+    x2: torch.Tensor,
+    batch: Ints,
+    p: float,
+    least_columns: int = 0,
+    is_heavy: bool = False,
 ) -> Walk:
-    """A share has at least `least_columns`, unless it is the only one."""
+    """A share has at least `least_columns`, unless it is the only one.
+
+    A kernel that `is_heavy` holds several values for each pair, and so gets fewer columns.
+    """
     p, order = rounded_order(p, x1)
     rows, columns, width = x1.shape[-2], x2.shape[-2], x1.shape[-1]
     batches, cost = math.prod(batch), register_cost(x1, order)
-    tile_rows, tile_columns, unroll = WARP, _COLUMNS // min(cost, 4), block_for(width, _UNROLL)
+    tile_rows, tile_columns = WARP, _COLUMNS // min(cost, 4) // (2 if is_heavy else 1)
+    unroll = block_for(width, _UNROLL if cost <= 4 else _UNROLL // 2)
     row_cost = batches * columns * (width * cost + _PAIR_COST)
     if rows <= WARP // 4 and padding_matters(WARP - rows, row_cost):
         tile_rows, tile_columns = _FEW_ROWS, tile_columns * WARP // _UNROLL

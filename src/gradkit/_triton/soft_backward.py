@@ -133,7 +133,8 @@ def _walk(
 ) -> None:
     x1, x2, weights, eps, *of_x1 = inputs
     operands = *((x2, x1) if swapped else (x1, x2)), weights, *of_x1
-    plan = _plan(*operands, eps, *gradients, p, swapped)
+    arguments: tuple[Any, ...] = (*operands, eps, *gradients, p, swapped)
+    plan = _plan(*arguments)
     partials = [
         None if sums is None or out is None else out.new_empty(sums[0])
         for sums, out in zip(plan.sums, gradients, strict=True)
@@ -160,7 +161,8 @@ def _plan(
     swapped: bool,
 ) -> _Plan:
     batch = tuple(points.shape[:-2])
-    walk = plan_walk(points, others, batch, p, least_share(others.shape[-2], points))
+    least_columns = least_share(others.shape[-2], points)
+    walk = plan_walk(points, others, batch, p, least_columns, is_heavy=True)
     own_dims = 2 if least is None else 1
     strides = [strides_in(batch, tensor, own_dims) for tensor in (weights, grad, least, total)]
     channel_strides = [each[-1] if least is None else 0 for each in strides[:2]]

@@ -24,8 +24,8 @@ def first_without_gpu(*values):
 
 
 def in_turn(cases):
-    """Each case takes one type in turn, and in the interpreter every fifth. The rest are slow."""
-    quick = 5 if INTERPRETED else 1
+    """Each case takes one type in turn, and in the interpreter every ninth. The rest are slow."""
+    quick = 9 if INTERPRETED else 1
     return [
         pytest.param(case, dtype, marks=pytest.mark.slow if n % quick or n % 4 != index else [])
         for n, case in enumerate(cases)
