@@ -96,7 +96,7 @@ def plan_walk(
     rows, columns, width = x1.shape[-2], x2.shape[-2], x1.shape[-1]
     batches, cost = math.prod(batch), register_cost(x1, order)
     tile_rows, tile_columns = WARP, _COLUMNS // min(cost, 4) // (2 if is_heavy else 1)
-    unroll = block_for(width, _UNROLL if cost <= 4 else _UNROLL // 2)
+    unroll = block_for(width, _UNROLL)
     row_cost = batches * columns * (width * cost + _PAIR_COST)
     if rows <= WARP // 4 and padding_matters(WARP - rows, row_cost):
         tile_rows, tile_columns = _FEW_ROWS, tile_columns * WARP // _UNROLL

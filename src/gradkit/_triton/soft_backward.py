@@ -25,7 +25,7 @@ from gradkit._triton.kernel_sum import add_powers
 from gradkit._triton.launch import ALL_REGISTERS, Launch, planned, program_number
 from gradkit._triton.layout import block_indices, offsets
 from gradkit._triton.pair_walk import measure, plan_walk, products, start_walk, strides_in
-from gradkit._triton.powers import log2_parts, p_or_squared, rounded_order
+from gradkit._triton.powers import log2_parts, p_or_squared, register_cost, rounded_order
 from gradkit._triton.storage import load, zeros_for
 from gradkit._triton.summation import INF, carry, plan_addition, tree_sum
 from gradkit._triton.walk_sums import (
@@ -168,6 +168,8 @@ def _plan(
     channel_strides = [each[-1] if least is None else 0 for each in strides[:2]]
     channels = weights.shape[-1] if least is None else 1
     panel, one_panel = panel_for(points.shape[-1])
+    if not one_panel and register_cost(points, walk.constants["ORDER"]) > 4:
+        panel //= 2  # float64's logarithms would spill.
     channel_panel, one_channel_panel = panel_for(channels)
 
     sums: list[tuple[int, Launch] | None] = [None, None, None]
