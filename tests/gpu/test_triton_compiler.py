@@ -242,7 +242,8 @@ def test_every_kernel_is_compiled_by_default():
         if isinstance(function, triton.JITFunction) and function.arg_names[0] == "first_program"
     }
     launched = {kernel.src.fn for call in EVERY_KERNEL for kernel in compiled(90, *call)}
-    assert {function.__name__ for function in written - launched} == {"program_number", "_tile"}
+    helpers = {"program_number", "_tile", "_pairs"}
+    assert {function.__name__ for function in written - launched} == helpers
 
 
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
