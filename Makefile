@@ -32,7 +32,7 @@ CXX_FILES = $(shell find $(wildcard csrc examples include tests) -name '*.cpp' -
 # Idle threads would otherwise spin on the cores that the other test processes need.
 PYTEST := PATH="$(CURDIR)/$(FULL)/bin:$$PATH" OMP_WAIT_POLICY=passive $(FULL)/bin/python -m pytest
 
-.PHONY: help demo test test-slow bench lint format check-package check-release wheel environment clean
+.PHONY: help demo test test-slow check-families bench lint format check-package check-release wheel environment clean
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.*## /\1|/p' $(MAKEFILE_LIST) | \
@@ -46,6 +46,9 @@ test: $(FULL)/.gradkit ## Run the tests; ARGS goes to pytest
 
 test-slow: $(FULL)/.gradkit ## Run the tests that need much time or memory
 	$(PYTEST) -m slow $(ARGS)
+
+check-families: $(FULL)/.gradkit ## Compare every Transformers family with and without patch_model
+	$(FULL)/bin/python tests/torch_frontend/sweep_families.py $(ARGS)
 
 bench: $(FULL)/.gradkit ## Time gradkit against its peers; ARGS goes to `gradkit bench`
 	$(FULL)/bin/gradkit bench $(ARGS)

@@ -61,8 +61,9 @@ def main():
     batch = tokenized(AutoTokenizer.from_pretrained(options.model), LESSONS[: options.chats])
     stock = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).train()
     patched = copy.deepcopy(stock)
-    changed = gradkit.torch.patch_model(patched)
-    print(f"patch_model changed {len(changed)} MLPs; a step is {batch['labels'].numel()} tokens")
+    gradkit.torch.patch_model(patched)
+    print(gradkit.torch.model_report(patched))
+    print(f"a step is {batch['labels'].numel()} tokens")
 
     models = {"pytorch": stock, "gradkit": patched}
     runs = {

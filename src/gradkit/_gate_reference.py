@@ -69,13 +69,13 @@ def sigmoid(a: _Array) -> _Array:
 def _normal_below(a: _Array, density: _Array) -> _Array:
     """The normal distribution function, with a small relative error in its lower tail too."""
     size = abs(a)
-    square, series, fraction = size * size, 1, size
+    square, series, fraction = size * size, np.ones_like(size), size
     for n in range(_SERIES_TERMS, 0, -1):
         series = 1 + square / (2 * n + 1) * series
     for n in range(_FRACTION_TERMS, 0, -1):
         fraction = size + n / fraction
     tail = np.where(size < _SERIES_END, 0.5 - density * size * series, density / fraction)
-    return np.where(a < 0, tail, 1 - tail)
+    return np.asarray(np.where(a < 0, tail, 1 - tail))
 
 
 def halves(x: _Array, dim: int, interleaved: bool) -> tuple[_Array, _Array]:

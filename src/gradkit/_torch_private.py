@@ -69,6 +69,7 @@ aten_cdist_backward = _find("torch:ops.aten._cdist_backward.default")
 bits_of_keys = _find("torch._C:DispatchKeySet.raw_repr")
 key_named = _find("torch._C:_dispatch_key_parse")
 _find("torch.library:get_kernel")  # Public, and the one name that PyTorch 2.8 lacks.
+grouped_mm = _find("torch:_grouped_mm")  # Public from PyTorch 2.10.
 
 
 def bit_of_key(name: str) -> int:
@@ -80,6 +81,7 @@ def bit_of_key(name: str) -> int:
 any_requires_grad = _find("torch._C:_any_requires_grad")
 is_forward_grad_enabled = _find("torch._C:_is_fwd_grad_enabled")
 set_forward_grad_enabled = _find("torch.autograd.forward_ad:_set_fwd_grad_enabled")
+in_transform = _find("torch._C:_are_functorch_transforms_active")
 is_legacy_batched = _find("torch._C:_functorch.is_legacy_batchedtensor")
 single_level_functions = _find("torch._functorch.utils:enable_single_level_autograd_function")
 _SingleLevelFunction = _find("torch.autograd.function:_SingleLevelFunction")

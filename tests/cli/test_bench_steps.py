@@ -13,6 +13,7 @@ from gradkit._bench import packages, runner, tables, timing
 from gradkit._bench.checking import WrongResultError
 from gradkit._bench.rows import PEER_PACKAGES, RowOf, Settings
 from gradkit._bench.steps import methods
+from gradkit._bench.steps.gates import Experts, Gating
 from gradkit._bench.steps.searches import Chamfer, Knn
 from gradkit._bench.steps.step import Peer, Step
 from gradkit._bench.steps.sums import KernelSum, Sinkhorn, Softmin
@@ -20,6 +21,10 @@ from gradkit._bench.steps.windows import Col2im, Convolution, Im2col, Strips
 from gradkit._cli import main
 
 TINY = [
+    Gating(3, 20, activation="gelu"),
+    Gating(3, 20, alpha=1.702, limit=7, offset=1, interleaved=True),
+    Experts("gpt_oss", 9, 8, 16, 4, 2),
+    Experts("qwen3_moe", 9, 8, 16, 4, 2),
     Chamfer(30, 40, 3, batch=(2,)),
     Knn(30, 40, 20, 3, batch=(2,)),
     Knn(30, 40, 3, p=1),
@@ -57,6 +62,12 @@ def test_every_peer_computes_the_step(family, monkeypatch):
 def test_gradkit_computes_the_step(step):
     inputs = step.inputs()
     assert methods.worst_error(step.ours(inputs)(), step.expected(inputs)) <= step.tolerance
+
+
+@pytest.mark.parametrize(("family", "least"), [("gpt_oss", 45), ("qwen3_moe", 20)])
+def test_patched_experts_save_less_for_the_backward(family, least):
+    row = RowOf("experts", Experts(family, 32, 64, 64, 8, 4))
+    assert least < methods.saved_memory(row, Settings(1, (), 1))["value"] < 60
 
 
 @dataclass(frozen=True)

@@ -61,7 +61,7 @@ def test_a_patched_model_trains_as_the_stock_one_does(family, kernel):
 
 
 def test_another_activation_is_left_alone():
-    assert gt.patch_model(tiny_model("Llama", hidden_act="gelu")) == []
+    assert gt.patch_model(tiny_model("Llama", hidden_act="relu")) == []
 
 
 class Mlp(nn.Module):
@@ -141,7 +141,7 @@ def with_a_wrapped_forward():
         Branching,
         with_a_hook_on_the_activation,
         with_a_wrapped_forward,
-        lambda: Mlp(nn.GELU()),
+        lambda: Mlp(nn.Mish()),
     ],
 )
 def test_lookalikes_are_left_alone(build):

@@ -103,7 +103,8 @@ def _gelu_tanh(a: tl.tensor) -> tuple[tl.tensor, tl.tensor]:
     else:
         z = a * (square * _CUBIC + _LINEAR)
         error = z  # Not used.
-    return _logistic(z, error, a * (square * (3 * _CUBIC) + _LINEAR))
+    weight, slope = _logistic(z, error, a * (square * (3 * _CUBIC) + _LINEAR))
+    return weight, slope
 
 
 @triton.jit

@@ -161,7 +161,9 @@ def _pairs(
     COLUMNS: tl.constexpr,
 ) -> tuple[tuple[tl.tensor, tl.tensor], tl.tensor]:
     """`_tile` for a tensor with two elements in each column."""
-    return _tile(first_program, height, (2 * tl.cast(sizes[0], tl.int64),), ROWS, 2 * COLUMNS)
+    doubled = (2 * tl.cast(sizes[0], tl.int64),)
+    tile, mask = _tile(first_program, height, doubled, ROWS, 2 * COLUMNS)
+    return tile, mask
 
 
 @triton.jit

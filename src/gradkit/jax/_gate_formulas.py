@@ -9,11 +9,14 @@ import jax.numpy as jnp
 from gradkit._gate import DENSITY_AT_ZERO, GELU, GELU_CUBIC, GELU_LINEAR, GELU_SATURATES, SILU
 from gradkit.jax._tracing import Arrays, widened
 
+_SIGMOID_SATURATES = 1000.0
+
 
 def value(
     gate: jax.Array, up: jax.Array, limit: float = math.inf, offset: float = 0.0, **activation: Any
 ) -> jax.Array:
-    a, b = _factors(*widened(gate, up), limit, offset)
+    whole_a, whole_b = widened(gate, up)
+    a, b = _factors(whole_a, whole_b, limit, offset)
     return (a * _weight_and_slope(a, **activation)[0] * b).astype(gate.dtype)
 
 
@@ -71,7 +74,7 @@ def _clamped(x: jax.Array, limit: float) -> jax.Array:
 def _weight_and_slope(a: jax.Array, activation: int = SILU, alpha: float = 1.0) -> Arrays:
     """Of the activation `a * weight`."""
     if activation == SILU:
-        z = rate = a if alpha == 1 else _clamped(alpha * a, float(jnp.finfo(a.dtype).max))
+        z = rate = a if alpha == 1 else _clamped(alpha * a, _SIGMOID_SATURATES)
     else:
         a = _clamped(a, GELU_SATURATES)
         square = a * a

@@ -4,6 +4,7 @@ from gradkit.torch._cdist import cdist
 from gradkit.torch._columns import col2im, im2col
 from gradkit.torch._gated import Gated, gated, gated_mul
 from gradkit.torch._grouped_bias import grouped_bias_add
+from gradkit.torch._model_report import ModelReport, model_report
 from gradkit.torch._nearest import chamfer, knn
 from gradkit.torch._patch import CallCounts, Patch, patch, unpatch
 from gradkit.torch._patch_model import patch_model
@@ -14,6 +15,7 @@ from gradkit.torch._unfold import unfold
 __all__ = [
     "CallCounts",
     "Gated",
+    "ModelReport",
     "Patch",
     "SwiGLU",
     "cdist",
@@ -25,6 +27,7 @@ __all__ = [
     "im2col",
     "kernel_sum",
     "knn",
+    "model_report",
     "patch",
     "patch_model",
     "silu_mul",

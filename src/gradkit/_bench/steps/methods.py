@@ -19,6 +19,7 @@ from gradkit._bench.checking import WRONG, WrongResultError
 from gradkit._bench.data import Array
 from gradkit._bench.races import Field
 from gradkit._bench.rows import PEER_PACKAGES, Measurement, RowOf, Settings, UnavailableError
+from gradkit._bench.steps.gates import Experts
 from gradkit._bench.steps.searches import Knn
 from gradkit._bench.steps.step import Peer, Run, Step
 from gradkit._bench.tables import listed_times
@@ -108,6 +109,14 @@ def step_memory(row: RowOf[Step], settings: Settings) -> Measurement:
         (peer,) = (peer for peer in row.problem.peers(inputs) if peer.name == fastest)
         measured["fastest_peer_bytes"] = peak_bytes(peer.prepare())
     return measured
+
+
+def saved_memory(row: RowOf[Experts], settings: Settings) -> Measurement:
+    """How much less is kept from the forward for the backward, parameters aside."""
+    packages.require("torch")
+    ours, stock = (row.problem.saved_bytes(patched) / 2**20 for patched in (True, False))
+    detail = f"{ours:.0f} MiB; Transformers {stock:.0f} MiB"
+    return {"value": 100 * (1 - ours / stock), "unit": "% less", "detail": detail}
 
 
 def search_threads(row: RowOf[Knn], settings: Settings) -> Measurement:

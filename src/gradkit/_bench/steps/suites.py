@@ -5,6 +5,7 @@ from typing import Any
 
 from gradkit._bench.rows import AnyRow, RowOf
 from gradkit._bench.steps.clouds import Arrangement
+from gradkit._bench.steps.gates import Experts, Gating
 from gradkit._bench.steps.searches import Chamfer, Knn
 from gradkit._bench.steps.step import Step
 from gradkit._bench.steps.sums import KernelSum, Sinkhorn, Softmin
@@ -55,6 +56,39 @@ STEPS = [
             **{f"im2col, {name}": Im2col(*sizes) for name, sizes in _OTHER_WINDOWS.items()},
             **{f"col2im, {name}": Col2im(*sizes) for name, sizes in _OTHER_WINDOWS.items()},
         }.items()
+    ),
+]
+
+_GATES = {
+    "tanh GELU": Gating(2048, 5632, activation="gelu_tanh"),
+    "erf GELU": Gating(2048, 5632, activation="gelu"),
+    "gpt-oss": Gating(2048, 5632, alpha=1.702, limit=7, offset=1, interleaved=True),
+}
+# Each block, its target for time, and that for the percentage of saved memory that goes.
+_BLOCKS = {
+    "gpt-oss": (Experts("gpt_oss", 2048, 720, 720, 32, 4), 1.4, 45),
+    "Qwen3-MoE": (Experts("qwen3_moe", 2048, 512, 192, 64, 8), 1.25, 28),
+    # Qwen3-30B-A3B's width, and its rows for each expert at 4096 tokens, with 16 of its experts.
+    "Qwen3-MoE at full width": (Experts("qwen3_moe", 512, 2048, 768, 16, 8), None, None),
+}
+STEPS += [
+    *(
+        RowOf(
+            f"gated, {name}",
+            replace(gate, dtype=dtype, tolerance=tolerance),
+            1.3,
+            method="whole_step",
+        )
+        for name, gate in _GATES.items()
+        for dtype, tolerance in (("float32", 1e-5), ("bfloat16", 4e-3))
+    ),
+    *(
+        RowOf(f"experts, {name}", block, target, method="whole_step")
+        for name, (block, target, _) in _BLOCKS.items()
+    ),
+    *(
+        RowOf(f"experts, {name}, saved memory", block, target, method="saved_memory")
+        for name, (block, _, target) in _BLOCKS.items()
     ),
 ]
 
