@@ -15,12 +15,14 @@ LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 def failures_by_rank(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
     reports = [folder / f"rank{rank}.json" for rank in range(2)]
+    tests = os.path.dirname(os.path.dirname(__file__))
+    path = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), tests]))
     ranks = []
     try:
         for rank, report in enumerate(reports):
             with report.open("w") as output:
                 command = [sys.executable, sharded_checks.__file__, str(rank), folder / "store"]
-                environment = {**os.environ, "GLOO_SOCKET_IFNAME": LOOPBACK}
+                environment = {**os.environ, "GLOO_SOCKET_IFNAME": LOOPBACK, "PYTHONPATH": path}
                 ranks.append(subprocess.Popen(command, stdout=output, env=environment))
         assert [process.wait(timeout=600) for process in ranks] == [0, 0]
     finally:

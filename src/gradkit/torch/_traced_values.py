@@ -99,18 +99,17 @@ class Value(_Tensor):  # type: ignore[misc]
     def __truediv__(self, divisor: float) -> "Value":
         return self.mul(1 / divisor)
 
-    def __imul__(self, other: "Value | float") -> "Value":
+    def __imul__(self, other: "Value | float") -> "Value":  # type: ignore[misc]
         return self._overwritten(self.mul(other))
 
-    def __iadd__(self, other: "Value | float") -> "Value":
+    def __iadd__(self, other: "Value | float") -> "Value":  # type: ignore[misc]
         return self._overwritten(self.add(other))
 
     def __itruediv__(self, divisor: float) -> "Value":
         return self._overwritten(self / divisor)
 
-    __add__: Any = add
-    __mul__: Any = mul
-    __radd__, __rmul__ = add, mul
+    __add__ = __radd__ = add
+    __mul__ = __rmul__ = mul
     __pow__ = pow
     __bool__ = __eq__ = refusing("depends on a tensor's values")
 
