@@ -86,7 +86,9 @@ void queue_run(const Request& request, bool traced) {
   }
   Launch addresses = executor->operands.ready(lock);
   addresses.scratch = static_cast<std::byte*>(request.workspace);
-  Footprint footprint{check_workspace(lock, *executor, request.workspace, request.workspace_size)};
+  Footprint footprint;
+  footprint.reserve(1 + kMaxInputs + kMaxOutputs);
+  footprint.push_back(check_workspace(lock, *executor, request.workspace, request.workspace_size));
   for (const Operand& operand : executor->operands) footprint.push_back(operand.access);
 
   Stream::Work work = [addresses, plan = executor->plan,
@@ -122,10 +124,11 @@ aclOpExecutor* add_executor(std::shared_ptr<Executor> executor) {
 aclnnStatus second_phase(const char* function, void* workspace, uint64_t workspace_size,
                          aclOpExecutor* handle, aclrtStream stream) {
   const Request request{function, workspace, workspace_size, handle, stream};
-  const Clock::time_point start = Clock::now();
+  Clock::time_point start;
   bool traced = false;
   try {
     traced = tracing();
+    if (traced) start = Clock::now();
     queue_run(request, traced);
     return ACLNN_SUCCESS;
   } catch (const std::exception& error) {

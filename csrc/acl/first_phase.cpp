@@ -26,6 +26,7 @@ struct Argument {
 std::vector<Argument> present_arguments(const FirstPhase& phase, Call& call) {
   const std::span<const Parameter> inputs = phase.op.core.inputs;
   std::vector<Argument> arguments;
+  arguments.reserve(phase.tensors.size());
   for (size_t i = 0; const auto& [name, handle] : phase.tensors) {
     const bool is_output = i == inputs.size();
     const bool is_index = !is_output && inputs[i].role == Role::kIndex;
@@ -161,11 +162,12 @@ aclnnStatus run_first_phase(const FirstPhase& phase, uint64_t* workspace_size,
                             aclOpExecutor** executor) {
   if (workspace_size) *workspace_size = 0;
   if (executor) *executor = nullptr;
-  const Clock::time_point start = Clock::now();
+  Clock::time_point start;
   const auto call = [&](std::ostream& line) { print_call(line, phase); };
   bool traced = false;
   try {
     traced = tracing();
+    if (traced) start = Clock::now();
     require_pointer(ACLNN_ERR_PARAM_NULLPTR, "workspaceSize", workspace_size);
     require_pointer(ACLNN_ERR_PARAM_NULLPTR, "executor", executor);
     const std::shared_ptr<Executor> planned = make_executor(phase);

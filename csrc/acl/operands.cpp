@@ -26,6 +26,7 @@ void require_planned_layout(const Operand& operand, const Tensor& tensor) {
 void Operands::add(const Lock& lock, int parameter, std::shared_ptr<Tensor> tensor) {
   const TensorMeta* meta =
       parameter == Operand::kOutput ? &call_.outputs[0] : &call_.inputs[parameter];
+  operands_.reserve(op_.inputs.size() + op_.outputs.size());
   operands_.push_back({parameter, meta, tensor});
   place(lock, operands_.back(), *tensor, tensor->placement);
 }
