@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 from gradkit._arguments import window
 from gradkit._torch_private import allow_writes, in_dual_level, is_legacy_batched
+from gradkit._torch_tensors import describe
 from gradkit.torch._operation import (
     LIBRARY,
     Compute,
@@ -54,21 +55,24 @@ class Unfold(Operation):
 
     def register_kernels(self) -> None:
         for key in ("CompositeImplicitAutograd", "Functionalize"):
-            LIBRARY.impl(self.name, untraced(self.compute), key)
+            LIBRARY.impl(self.name, untraced(self.below_autograd), key)
         # A composite kernel would outrank one registered for "Autograd" as a whole.
         for key in ("AutogradCPU", "AutogradCUDA"):
             LIBRARY.impl(self.name, untraced(self.autograd_kernel), key)
 
     def compute(self, *args: Any) -> Tensor:
-        self.check(*args)
+        """A plain tensor has no symbolic size to look for."""
+        self.native.infer((describe(args[0]),), args[1:])
         return plain_windows(*args)
 
-    below_autograd = compute
+    def below_autograd(self, *args: Any) -> Tensor:
+        self.check(*args)
+        return plain_windows(*args)
 
     def record(self, *args_and_modes: Any) -> Any:
         x = args_and_modes[0]
         if _has_vectorized_tangent(x):
-            return self.compute(*args_and_modes[:-1])
+            return self.below_autograd(*args_and_modes[:-1])
         windows = super().record(*args_and_modes)
         if windows.grad_fn is not None:
             # Autograd forbids writes to a Function's view or its base, as it would replace the
