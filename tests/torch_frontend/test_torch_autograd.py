@@ -227,7 +227,8 @@ def test_cdist_has_the_signature_of_torch_cdist():
         parameters = inspect.signature(function).parameters.values()
         return [(each.name, each.kind, each.default) for each in parameters]
 
-    assert outline(gt.cdist) == outline(torch.cdist)
+    squared = ("squared", inspect.Parameter.KEYWORD_ONLY, False)
+    assert outline(gt.cdist) == [*outline(torch.cdist), squared]
     x = randn(30, 3)
     assert_same_bits(gt.cdist(x, x, 2, compute_mode="use_mm_for_euclid_dist"), gt.cdist(x, x))
 
