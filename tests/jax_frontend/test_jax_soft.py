@@ -85,3 +85,15 @@ def test_a_bad_eps_is_named():
     with pytest.raises(ValueError, match=r"kernel_sum: eps has shape \(1,\)"):
         gk.kernel_sum(x, x, x, jax.numpy.ones(1))
     assert np.isfinite(gk.softmin(x, x, 1e-300)).all()
+
+
+@pytest.mark.parametrize("platform", ["cpu", "cuda"])
+def test_a_row_with_no_column_has_no_gradient(platform):
+    x1, x2, bias = normal((3, 2)), normal((4, 2), seed=1), np.full(4, -math.inf, np.float32)
+    x1[0] = math.nan
+
+    def loss(x1, x2, eps, bias):
+        return (gk.softmin(x1, x2, eps, bias) ** 2).sum()
+
+    gradients = run_on(platform, jax.grad(loss, (0, 1, 2, 3)), x1, x2, np.float32(0.5), bias)
+    assert not any(np.any(gradient) for gradient in gradients)

@@ -79,7 +79,8 @@ class _Softmin:
             x1, x2, jnp.zeros_like(x2[..., :, :0].sum(-1)) if bias is None else bias
         )
         kept = bias != -math.inf
-        # A dropped column's point and bias must reach no arithmetic.
+        # A dropped column, and a row with no column, must reach no arithmetic.
+        x1 = jnp.where(kept.any(-1)[..., None, None], x1, 0)
         self.d = differences(x1, jnp.where(kept[..., None], x2, 0))
         self.bias, kept = jnp.where(kept, bias, 0)[..., None, :], kept[..., None, :]
         self.eps = _scale(eps, x1)
@@ -120,7 +121,8 @@ def softmin_gradients(
 ) -> Arrays:
     def block(rows: jax.Array, grad: jax.Array) -> tuple[Arrays, Arrays]:
         pairs = _Softmin(rows, x2, bias, eps, p, squared)
-        weighted = grad[..., None] * (pairs.powers / pairs.safe_total)
+        grad = jnp.where(pairs.total == 0, 0, grad[..., None])
+        weighted = grad * (pairs.powers / pairs.safe_total)
         terms = weighted[..., None] * slope(pairs.d, pairs.distances, p, squared)
         eps_slopes = pairs.exponents - jnp.log(pairs.safe_total) - pairs.bias
         sums = (

@@ -56,10 +56,14 @@ class SoftminBlock(Block):
         self, operands: Sequence[Tensor], steps: Sequence[Tensor], p: float, squared: bool
     ) -> None:
         x1, x2, bias, eps = operands
-        kept = bias != -math.inf
-        # A dropped column's point and bias must reach no arithmetic.
-        x2, bias = torch.where(kept.unsqueeze(-1), x2, 0), torch.where(kept, bias, 0)
-        super().__init__((x1, x2, bias.unsqueeze(-2), eps), steps, p, squared)
+        kept = bias * eps.unsqueeze(-1) != -math.inf
+        # A dropped column, and a row with no column, must reach no arithmetic, even by a step.
+        masks = kept.any(-1, keepdim=True).unsqueeze(-1), kept.unsqueeze(-1), kept
+        (x1, x2, bias), own_steps = (
+            [torch.where(mask, x, 0) for mask, x in zip(masks, four[:3], strict=True)]
+            for four in (operands, steps)
+        )
+        super().__init__((x1, x2, bias.unsqueeze(-2), eps), (*own_steps, steps[3]), p, squared)
         kept = kept.unsqueeze(-2)
         costs = self.distances - self.eps * self.weights
         offered = torch.where(kept, costs.detach(), math.inf)
@@ -69,9 +73,10 @@ class SoftminBlock(Block):
         exponents = torch.where(live, least - costs, 0) / self.eps
         powers = torch.where(live, exponents.exp(), 0)
         total = powers.sum(-1, keepdim=True)
-        total = torch.where(total == 0, 1, total)
+        self._has_column = total != 0
+        total = torch.where(self._has_column, total, 1)
         self._shares = powers / total
-        self._eps_slopes = exponents - total.log() - self.weights
+        self._eps_slopes = torch.where(live, exponents - total.log() - self.weights, 0)
         self._bias_step = self.weights_step.unsqueeze(-2)
 
     def tangent(self) -> Tensor:
@@ -83,7 +88,7 @@ class SoftminBlock(Block):
             self._bias_step - (self.distance_steps + self.eps_step * self._eps_slopes) / self.eps
         )
         mean = (self._shares * exponent_steps).sum(-1, keepdim=True)
-        weighted = grad.unsqueeze(-1) * self._shares
+        weighted = torch.where(self._has_column, grad.unsqueeze(-1), 0) * self._shares
         step = weighted * (exponent_steps - mean)
         return (
             *self.through_points(weighted, step),
@@ -103,7 +108,8 @@ class KernelSumBlock(Block):
         live = ~((-self.distances / self.eps).detach().exp() == 0)
         self._exponents = torch.where(live, -self.distances, 0) / self.eps
         self._powers = torch.where(live, self._exponents.exp(), 0)
-        self._exponent_steps = -(self.distance_steps + self.eps_step * self._exponents) / self.eps
+        distance_steps = torch.where(live, self.distance_steps, 0)
+        self._exponent_steps = -(distance_steps + self.eps_step * self._exponents) / self.eps
         self._power_steps = self._powers * self._exponent_steps
 
     def tangent(self) -> Tensor:
@@ -135,10 +141,10 @@ def _blocks(
 ) -> Iterator[tuple[tuple[int, int], Block]]:
     """Each block, with the start and the count of its rows."""
     device, dtype = operands[0].device, compute_type(operands[0])
-    (x1, *others), (x1_step, *other_steps) = (
+    (x1, x2, weights, eps), (x1_step, *other_steps) = (
         [x.to(device, dtype) for x in four] for four in (operands, steps)
     )
-    x2, weights, _ = others
+    eps = eps.clamp(torch.finfo(dtype).tiny, torch.finfo(dtype).max)
     batch = torch.broadcast_shapes(x1.shape[:-2], x2.shape[:-2], weights.shape[: kind.row_dim])
     channels = weights.shape[-1] if kind.row_dim == -2 else 1
     rows, per_row = x1.shape[-2], math.prod(batch) * x2.shape[-2] * (x2.shape[-1] + channels)
@@ -148,7 +154,7 @@ def _blocks(
         stretches = [(start, min(height, rows - start)) for start in range(0, rows, height)]
     for stretch in stretches:
         own, own_step = x1.narrow(-2, *stretch), x1_step.narrow(-2, *stretch)
-        yield stretch, kind((own, *others), (own_step, *other_steps), p, squared)
+        yield stretch, kind((own, x2, weights, eps), (own_step, *other_steps), p, squared)
 
 
 def tangent(
