@@ -104,7 +104,8 @@ def eps_or_array(function: str, eps: Any) -> Any:
     if type(eps) is not float:
         if isinstance(eps, (np.ndarray, np.generic)) and eps.shape == ():
             eps = eps.item()
-        if hasattr(eps, "__dlpack__") or hasattr(eps, "shape"):
+        # `torch.compile` cannot look for an attribute of a symbolic size.
+        if type(eps) is not int and (hasattr(eps, "__dlpack__") or hasattr(eps, "shape")):
             return eps
         if isinstance(eps, bool) or not isinstance(eps, numbers.Real):
             raise wrong_kind(function, "eps", eps, "a number or a 0-d array")

@@ -115,6 +115,7 @@ _set_strategy = _find("torch._C:_dynamo.eval_frame.set_code_exec_strategy")
 _Strategy = _find("torch._C:_dynamo.eval_frame._FrameExecStrategy")
 _SKIP = _find("torch._C:_dynamo.eval_frame._FrameAction.SKIP")
 _compiler_settings = _find("torch.compiler:config._config")
+register_namedtuple = _find("torch.utils._pytree:_register_namedtuple")
 _find("torch.compiler:_is_exporting_flag")
 _find("torch.fx.experimental.sym_node:SymNode.hint")
 

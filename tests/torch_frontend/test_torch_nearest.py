@@ -112,3 +112,30 @@ def test_bad_lengths_are_named(function):
     ]:
         with pytest.raises(error, match=f"{function.__name__}: {message}"):
             function(x, x, lengths1=lengths)
+
+
+def half_of_the_points(x1, x2):
+    return gt.knn(x1, x2, x2.shape[0] // 2)
+
+
+def test_a_stored_program_returns_the_named_tuple_for_a_k_that_follows_a_size():
+    free = None, {0: torch.export.Dim.DYNAMIC}
+    example, other = ((randn(4, 3), randn(count, 3, seed=1)) for count in (6, 10))
+    program = torch.export.export(Calling(half_of_the_points), example, dynamic_shapes=(free,))
+    torch.export.save(program, stored := io.BytesIO())
+    found, expected = torch.export.load(stored).module()(*other), half_of_the_points(*other)
+    assert_same_bits((found.distances, found.indices), tuple(expected))
+
+
+def test_a_k_that_follows_a_size_compiles_nothing_again():
+    graphs = []
+
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    compiled = torch.compile(half_of_the_points, fullgraph=True, dynamic=True, backend=backend)
+    for count in (6, 10):
+        clouds = randn(4, 3), randn(count, 3, seed=1)
+        assert_same_bits(compiled(*clouds).indices, half_of_the_points(*clouds).indices)
+    assert len(graphs) == 1

@@ -28,7 +28,7 @@ SCHEMAS = {
     "chamfer": f"({CLOUDS}, float p, bool squared) -> (Tensor, Tensor, Tensor)",
     "col2im": f"(Tensor columns, SymInt[] output_size, {WINDOW}) -> Tensor",
     "im2col": f"(Tensor x, {WINDOW}) -> Tensor",
-    "knn": f"({CLOUDS}, int k, float p, bool squared, bool exclude_self, bool unrounded)"
+    "knn": f"({CLOUDS}, SymInt k, float p, bool squared, bool exclude_self, bool unrounded)"
     " -> (Tensor, Tensor)",
     "knn_backward": "(Tensor points, Tensor others, Tensor grad, Tensor distances, Tensor indices, "
     "float p, bool squared, bool of_neighbours, bool unrounded) -> Tensor",

@@ -2,10 +2,11 @@
 
 import math
 
+import numpy as np
 import pytest
 import torch
 from torch.testing import assert_close
-from torch_cases import CASES, randn
+from torch_cases import CASES, Calling, randn
 
 import gradkit.torch as gt
 from gradkit.torch import _soft_derivatives
@@ -102,3 +103,63 @@ def test_autocast_widens_every_operand(name):
 def test_a_bad_eps_is_named(eps, error, message):
     with pytest.raises(error, match=f"softmin: {message}"):
         gt.softmin(randn(2, 3), randn(2, 3), eps)
+
+
+def test_forward_mode_ignores_the_step_of_a_dropped_column():
+    x1, x2 = randn(3, 2), randn(4, 2, seed=1)
+    masses = torch.tensor([0, 0.5, 0.25, 0.25], dtype=x1.dtype)
+    # The step of log(0) is NaN. Every other bias moves by 1.
+    _, change = torch.func.jvp(lambda m: gt.softmin(x1, x2, 0.5, m.log()), (masses,), (masses,))
+    assert_close(change, torch.full_like(change, -0.5))
+
+
+def test_a_row_with_no_column_has_no_derivative():
+    x1, x2 = randn(3, 2), randn(4, 2, seed=1)
+    x1[0] = math.nan
+
+    def unmatched(x1, x2):
+        return gt.softmin(x1, x2, 0.5, torch.full((4,), -math.inf, dtype=x1.dtype))
+
+    assert not torch.func.jacfwd(unmatched)(x1, x2).any()
+    assert not torch.func.hessian(lambda x2: unmatched(x1, x2).square().sum())(x2).any()
+
+
+@pytest.mark.parametrize("eps", [0.1, 10.0])
+def test_the_lowest_finite_bias_masks_a_column_from_second_derivatives(eps):
+    x1, x2, bias = randn(3, 2), randn(4, 2, seed=1), randn(4, seed=2)
+    bias[0] = torch.finfo(bias.dtype).min
+
+    def curvature(x2, bias):
+        hessian = torch.func.hessian(lambda eps: gt.softmin(x1, x2, eps, bias).sum())
+        return hessian(torch.tensor(eps, dtype=x1.dtype))
+
+    assert_close(curvature(x2, bias), curvature(x2[1:], bias[1:]))
+
+
+def test_forward_mode_takes_an_eps_below_the_range_of_float32():
+    x1, x2 = randn(3, 2, dtype=torch.float32), randn(4, 2, seed=1, dtype=torch.float32)
+
+    def change(function):
+        return torch.func.jvp(function, (x1,), (100 * x1,))[1]
+
+    nearest = change(lambda x: gt.knn(x, x2).distances[:, 0])
+    assert_close(change(lambda x: gt.softmin(x, x2, 1e-50)), nearest)
+    assert_close(change(lambda x: gt.kernel_sum(x, x, x, 1e-50)), 100 * x1)
+
+
+def test_eps_may_follow_a_dynamic_size():
+    def step(x):
+        return gt.softmin(x, x, x.shape[0]) + gt.softmin(x, x, 1 / x.shape[0])
+
+    free = ({0: torch.export.Dim.DYNAMIC},)
+    exported = torch.export.export(Calling(step), (randn(5, 3),), dynamic_shapes=(free,)).module()
+    compiled = torch.compile(step, fullgraph=True, dynamic=True, backend="eager")
+    for function in (exported, compiled):
+        assert_same_bits(function(randn(8, 3)), step(randn(8, 3)))
+
+
+def test_a_compiled_function_takes_eps_from_a_numpy_schedule():
+    x = randn(5, 3)
+    compiled = torch.compile(lambda eps: gt.softmin(x, x, eps), fullgraph=True, backend="eager")
+    for eps in np.geomspace(1, 0.01, 3):
+        assert_same_bits(compiled(eps), gt.softmin(x, x, eps))

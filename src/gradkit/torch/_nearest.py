@@ -9,12 +9,16 @@ from torch import Tensor
 
 from gradkit._arguments import flag, integer, listed_lengths, norm_order
 from gradkit._neighbours import Neighbours
+from gradkit._torch_private import register_namedtuple
 from gradkit.torch import _chosen
 from gradkit.torch._cdist import Cdist, with_rank
 from gradkit.torch._operation import Compute, Gradients, Operation, Shape
 from gradkit.torch._tensors import check_dense, fx_node, is_autocasting, is_fx_proxy, is_sharded
 
 Lengths: TypeAlias = Tensor | Sequence[Any] | int | None
+
+# Or `torch.export.save` would refuse a program that returns one.
+register_namedtuple(Neighbours, serialized_type_name="gradkit.Neighbours")
 
 
 def knn(
@@ -41,7 +45,7 @@ def knn(
         return Neighbours(found[0], found[1])
     clouds = _clouds("knn", x1, x2, lengths1, lengths2)
     attributes = (
-        integer("knn", "k", k),
+        _slots(k),
         norm_order("knn", p),
         flag("knn", "squared", squared),
         flag("knn", "exclude_self", exclude_self),
@@ -77,6 +81,11 @@ def chamfer(
         return _sharded_search.chamfer(_chamfer, _knn, clouds, *attributes)
     result: Tensor = _chamfer(*clouds, *attributes)[-1]
     return result
+
+
+def _slots(k: Any) -> Any:
+    """Reading a symbolic k as an integer would fix it at its example's value."""
+    return k if isinstance(k, torch.SymInt) else integer("knn", "k", k)
 
 
 def _clouds(function: str, x1: Tensor, x2: Tensor, lengths1: Any, lengths2: Any) -> tuple[Any, ...]:

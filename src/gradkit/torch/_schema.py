@@ -8,6 +8,8 @@ from gradkit._native import Operator
 _TYPES = {"flag": "bool", "integer": "int", "real": "float", "integers": "SymInt[]"}
 # Where stored programs spell an operator's attribute differently.
 _STORED_NAMES = {("cdist", "unrounded"): "wide"}
+# The integers that may follow a dynamic size.
+_SYMBOLIC = {("knn", "k"): "SymInt"}
 # The flags that some stored programs lack.
 _ADDED_FLAGS = {(name, "squared") for name in ("cdist", "cdist_backward", "cdist_backward_both")}
 
@@ -16,7 +18,8 @@ def schema_of(operator: Operator) -> str:
     tensor = "Tensor(a)" if operator.is_view else "Tensor"
     inputs = [f"{tensor}{'?' * (name in operator.optional)} {name}" for name in operator.inputs]
     attributes = [
-        f"{_TYPES[kind]} {_STORED_NAMES.get((operator.name, name), name)}"
+        _SYMBOLIC.get((operator.name, name), _TYPES[kind])
+        + f" {_STORED_NAMES.get((operator.name, name), name)}"
         + "=False" * ((operator.name, name) in _ADDED_FLAGS)
         for name, kind in operator.attributes
     ]

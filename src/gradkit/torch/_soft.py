@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -57,10 +58,8 @@ def _call(
     check_dense(function, "x2", x2)
     if weights is not None or operation is _kernel_sum:
         check_dense(function, operation.tensor_names[2], weights)
-    if not isinstance(eps, (Tensor, torch.SymFloat)):
-        eps = eps_or_array(function, eps)
-    if isinstance(eps, (float, torch.SymFloat)):
-        eps = torch.full((), cast(float, eps), dtype=torch.float64, device="cpu")
+    if not isinstance(eps, Tensor):
+        eps = _as_tensor(function, eps)
     check_dense(function, "eps", eps)
     check_single(function, eps.shape)
     operands = x1, x2, weights, eps.float() if eps.dtype in _HALF_TYPES else eps
@@ -74,6 +73,17 @@ def _call(
     results = operation(*operands, *attributes, False)
     result: Tensor = results if operation is _kernel_sum else results[0]
     return result
+
+
+def _as_tensor(function: str, eps: Any) -> Any:
+    """A value that the compiler traces is left for the kernel to check."""
+    if torch.compiler.is_compiling() and isinstance(eps, np.ndarray):
+        return torch.as_tensor(eps, dtype=torch.float64, device="cpu")
+    if not isinstance(eps, (torch.SymFloat, torch.SymInt)):
+        eps = eps_or_array(function, eps)
+        if not isinstance(eps, float):
+            return eps
+    return torch.full((), cast(float, eps), dtype=torch.float64, device="cpu")
 
 
 class _OnBatches(Operation):
