@@ -12,8 +12,6 @@ import numpy as np
 from gradkit._bench.steps.clouds import Clouds
 from gradkit._bench.steps.step import Arrays, Peer, Run, compiled_step, jax_step, torch_step
 
-# With more coordinates, a loop over differences cannot keep up with a matrix product.
-_MOST_NARROW_WIDTH = 16
 # The part of the matrix that the float64 check holds at once.
 _CHECKED_PAIRS = 1 << 20
 
@@ -66,11 +64,10 @@ class _RowSums(Clouds):
             return lambda: make(lambda a, b, c: reduce(matrix(a, b), c), inputs[:3], inputs[3])
 
         direct, matrices = self.pairs * (self.width + 8) * 1.5e-9, 20 * self.pairs
-        narrow = self.width <= _MOST_NARROW_WIDTH
-        fused = step(compiled_step, self._in_torch, _by_differences if narrow else _by_matmul)
+        compiled = step(compiled_step, self._in_torch, _by_matmul)
         return [
             Peer("PyTorch", "eager", step(torch_step, self._in_torch, _by_matmul), 0, matrices),
-            Peer("torch.compile", "compiled", fused, direct if narrow else 0, matrices),
+            Peer("torch.compile", "compiled", compiled, 0, matrices),
             Peer("JAX matmul form", "jax", step(jax_step, self._in_jax, _by_matmul), 0, matrices),
             Peer(
                 "JAX",
