@@ -119,9 +119,14 @@ def half_of_the_points(x1, x2):
 
 
 def test_a_stored_program_returns_the_named_tuple_for_a_k_that_follows_a_size():
+    # PyTorch 2.9 cannot check a guard on a size of `*inputs`.
+    class Search(torch.nn.Module):
+        def forward(self, x1, x2):
+            return half_of_the_points(x1, x2)
+
     free = None, {0: torch.export.Dim.DYNAMIC}
     example, other = ((randn(4, 3), randn(count, 3, seed=1)) for count in (6, 10))
-    program = torch.export.export(Calling(half_of_the_points), example, dynamic_shapes=(free,))
+    program = torch.export.export(Search(), example, dynamic_shapes=free)
     torch.export.save(program, stored := io.BytesIO())
     found, expected = torch.export.load(stored).module()(*other), half_of_the_points(*other)
     assert_same_bits((found.distances, found.indices), tuple(expected))

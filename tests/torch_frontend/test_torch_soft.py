@@ -79,6 +79,8 @@ def test_a_compiled_function_takes_a_number_that_varies():
     compiled = torch.compile(lambda eps: gt.softmin(x, x, eps), fullgraph=True, backend="aot_eager")
     for eps in (0.1, 0.7, 3.0):
         assert_same_bits(compiled(eps), gt.softmin(x, x, eps))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert_same_bits(compiled(0.03), gt.softmin(x, x, 0.03))
 
 
 @pytest.mark.parametrize("name", ["softmin", "kernel_sum"])

@@ -83,6 +83,9 @@ def _as_tensor(function: str, eps: Any) -> Any:
         eps = eps_or_array(function, eps)
         if not isinstance(eps, float):
             return eps
+    if torch.compiler.is_compiling():
+        # A product keeps a float symbolic, where `full` would compile again for each value.
+        return torch.ones((), dtype=torch.float64, device="cpu") * eps
     return torch.full((), cast(float, eps), dtype=torch.float64, device="cpu")
 
 
