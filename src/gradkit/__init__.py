@@ -1,4 +1,4 @@
-"""Fast, accurate and bit-reproducible gradients for grouped bias, SwiGLU, unfold and cdist.
+"""Fast, accurate and bit-reproducible gradients for distances, gates, biases and windows.
 
 These functions take NumPy, PyTorch, JAX and other DLPack arrays, and are not differentiable.
 `gradkit.torch` and `gradkit.jax` hold the differentiable forwards.
@@ -14,7 +14,7 @@ from gradkit._swiglu import silu_mul, silu_mul_grad, swiglu, swiglu_grad
 from gradkit._threads import get_num_threads, set_num_threads
 from gradkit._unfold import unfold, unfold_grad
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "cdist",
