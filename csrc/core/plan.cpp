@@ -1,5 +1,6 @@
 #include "core/plan.h"
 
+#include "core/float_mode.h"
 #include "core/refusal.h"
 #include "core/tensor.h"
 
@@ -17,6 +18,8 @@ void Plan::run(Launch launch) const {
   if (scratch_bytes_ > 0) {
     launch.scratch += -reinterpret_cast<uintptr_t>(launch.scratch) % kLineBytes;
   }
+  // A kernel also computes outside its loops, as when it makes a table of powers.
+  const StandardFloatMode mode;
   execute(launch);
 }
 
