@@ -67,7 +67,8 @@ format: $(FULL)/.requirements ## Rewrite the sources in the project's style
 check-package: $(SMALL)/.requirements ## Install from the sdist and from git, as a user would
 	@$(TOOLS) python scripts/check_package.py
 
-check-release: check-package check-manylinux check-macos check-clang check-races check-avx512 test-slow
+check-release: check-package check-manylinux check-macos test-slow
+check-release: check-neon check-clang check-races check-avx512
 check-release: ## Run the checks that CI leaves out
 
 wheel: $(WHEEL)/.built ## Build a wheel for this machine in build/wheel

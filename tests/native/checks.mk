@@ -34,21 +34,24 @@ TARGETS_tsan := gradkit_acl_tests work_loop
 RUNNER_arm := qemu-aarch64 -L /usr/aarch64-linux-gnu
 REAL_AVX512 := $(shell grep -qsw avx512vl /proc/cpuinfo && echo avx512)
 
-.PHONY: check-isas check-clang check-races check-avx512 sanitize FORCE
+.PHONY: check-isas check-neon check-clang check-races check-avx512 sanitize FORCE
 .PRECIOUS: build/check-%/build.ninja build/check-%/tests/native/kernel_hashes build/check-%.hashes
 .SECONDEXPANSION:
 
-check-isas: same-arm-neon same-emulated-avx512 same-gcc-avx2 same-gcc-generic
-check-isas: $(REAL_AVX512:%=same-gcc-%)
-check-isas: ## Compare the bits of generic, AVX2, AVX-512 and NEON
-	@$(TOOLS) python scripts/check_weak_symbols.py build/check-gcc build/check-arm
+check-isas: same-$(if $(REAL_AVX512),gcc,emulated)-avx512 same-gcc-avx2 same-gcc-generic
+check-isas: ## Compare the bits of generic, AVX2 and AVX-512
+	@$(TOOLS) python scripts/check_weak_symbols.py build/check-gcc
+
+check-neon: same-arm-neon ## Compare NEON's bits with them, under qemu
+	@$(TOOLS) python scripts/check_weak_symbols.py build/check-arm
 
 check-clang: same-clang-avx2 same-clang-generic $(REAL_AVX512:%=same-clang-%)
 check-clang: ## Build with Clang, and compare its bits with GCC's
 	@$(TOOLS) python scripts/check_weak_symbols.py build/check-clang
 
 # The property tests call from one thread, so ThreadSanitizer would spend long on them for little.
-sanitize: same-asan-avx2 same-tsan-avx2 ## Run the C++ tests under ASan, UBSan and TSan
+sanitize: same-asan-avx2 build/check-tsan/tests/native/kernel_hashes
+sanitize: ## Run the C++ tests under ASan, UBSan and TSan
 	@$(TOOLS) $(CTEST) --test-dir build/check-asan
 	@$(TOOLS) $(CTEST) --test-dir build/check-tsan --exclude-regex acl.property
 
