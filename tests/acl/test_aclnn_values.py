@@ -38,6 +38,8 @@ def as_aclnn(case, args):
         case "unfold_grad", (grad, sizes, dim, size, step) if size and sizes:
             dim %= len(sizes)
             return ("UnfoldGrad", grad, sizes, dim, size, step) if dim >= len(sizes) - 2 else None
+        case _ if case.kwargs.get("squared"):
+            return None
         case "cdist", _ if len({x.ndim for x in case.args()[:2]}) == 1:
             return "Cdist", *args, 2
         case "cdist_backward", _:

@@ -43,6 +43,15 @@ def test_saved_results_give_a_markdown_table(saved, capsys):
     assert lines[3].startswith("| cdist, p = 1 | P=10, Q=1024, M=128 | float32 |")
 
 
+def test_filters_pick_among_saved_rows(saved, capsys):
+    assert main(["bench", "--load", str(saved), "p=1"]) == 0
+    shown = capsys.readouterr().out
+    assert "cdist, p = 1" in shown
+    assert "audio" not in shown
+    assert main(["bench", "--load", str(saved), "swiglu"]) != 0
+    assert "matches 'swiglu'" in capsys.readouterr().err
+
+
 def test_the_chart_shows_a_losing_row(saved, tmp_path):
     report = json.loads(saved.read_text())
     report["results"][0]["measured"]["value"] = 0.625

@@ -33,9 +33,11 @@ def torch_swiglu(x, dim):
     return torch_silu_mul(*x.tensor_split(2, dim))
 
 
-def torch_cdist(x1, x2, p):
-    # torch.cdist's own gradient is NaN at a zero difference when p < 1.
+def torch_cdist(x1, x2, p, squared=False):
     d = x1[..., :, None, :] - x2[..., None, :, :]
+    if squared:
+        return d.square().sum(-1)
+    # torch.cdist's own gradient is NaN at a zero difference when p < 1.
     if p < 1:
         powers = torch.where(d == 0, 0, torch.where(d == 0, 1, d).abs() ** p).sum(-1)
         return powers if p == 0 else powers ** (1 / p)
@@ -89,7 +91,7 @@ def by_autograd(name, args, kwargs):
         image = grad.new_zeros(image_shape(grad.shape, *sliding(name, *rest)[:2]))
         return autograd(lambda x: torch_im2col(x, *rest[1:]), grad, image)
     x1, x2, _, p = rest
-    return autograd(lambda x: torch_cdist(x, x2, p), grad, x1)
+    return autograd(lambda x: torch_cdist(x, x2, p, **kwargs), grad, x1)
 
 
 @pytest.mark.parametrize("case", cases(), ids=str)

@@ -183,7 +183,12 @@ def operator_calls():
         x.detach() for x in torch.ops.gradkit.softmin(*whole, None, eps, 3.0, False, False)[1:]
     ]
     flags = (3.0, False, True, True, True, False)
+    slots, places = torch.tensor([0, 3, 1, 2]), torch.tensor([[0, 2], [3, 1]])
     return {
+        "experts_matmul": (leaf(2, 3), leaf(2, 3, 5), ends, slots, places),
+        "experts_outer": (leaf(4, 3), leaf(4, 5), ends),
+        "experts_combine": (leaf(4, 3), leaf(2, 2), slots, places),
+        "experts_spread": (torch.ones(2, 3), torch.ones(4, 3), torch.ones(4, 1), slots // 2),
         "softmin": (x1, x2, leaf(4), eps, 2.0, True, False),
         "kernel_sum": (x1, x2, leaf(4, 3), eps, 1.0, False, False),
         "softmin_backward": (*whole, torch.zeros(2, 4), eps, leaf(2, 3), *parts, *flags),

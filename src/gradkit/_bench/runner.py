@@ -42,21 +42,25 @@ def label(row: AnyRow) -> str:
     return f"{row.name}, {row.problem.dtype}"
 
 
-def select(suites: Sequence[str], filters: Sequence[str], scale: float) -> list[Entry]:
-    """The rows whose label holds every word of some filter."""
+def is_picked(name: str, filters: Sequence[str]) -> bool:
+    """Whether there is no filter, or a row's label holds every word of one."""
 
-    def matches(row: AnyRow, words: str) -> bool:
+    def matches(words: str) -> bool:
         # "p=1" finds "p = 1", but not "p = 1.7"; "float16" does not find "bfloat16".
-        text = label(row).lower().replace(" = ", "=")
+        text = name.lower().replace(" = ", "=")
         terms = words.lower().replace(" = ", "=").replace(",", " ").split()
         ending = {term: r"(?![.\d])" if "=" in term else "" for term in terms}
         return all(re.search(rf"\b{re.escape(term)}{ending[term]}", text) for term in terms)
 
+    return not filters or any(map(matches, filters))
+
+
+def select(suites: Sequence[str], filters: Sequence[str], scale: float) -> list[Entry]:
     entries = [
         (suite, row if scale == 1 else _scaled(row, scale))
         for suite, (_, rows) in SUITES.items()
         for row in rows
-        if suite in suites and (not filters or any(matches(row, words) for words in filters))
+        if suite in suites and is_picked(label(row), filters)
     ]
     if not entries:
         raise ValueError(

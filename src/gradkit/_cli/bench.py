@@ -9,7 +9,7 @@ import importlib.util
 import json
 import math
 import sys
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from gradkit._bench import runner, tables
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     _check(args)
     suites = list(SUITES) if args.suite == "all" else _choices("--suite", args.suite, SUITES)
     if args.load:
-        report = _load(args.load)
+        report = _load(args.load, args.filters)
     else:
         entries = runner.select(suites, args.filters, args.scale)
         if args.list:
@@ -128,12 +128,19 @@ def _progress(label: str, measured: Measurement) -> None:
     print(f"{label}: {tables.brief(measured)}", file=sys.stderr, flush=True)
 
 
-def _load(path: Path) -> Report:
+def _load(path: Path, filters: Sequence[str]) -> Report:
     try:
         report: Report = json.loads(path.read_text(encoding="utf-8"))
         tables.render(report, as_markdown=False, every_peer=True)
     except (ValueError, LookupError, TypeError, AttributeError):
         raise ValueError(f"{path} does not hold the results of `gradkit bench --json`") from None
+    report["results"] = [
+        result
+        for result in report["results"]
+        if runner.is_picked(f"{result['name']}, {result['dtype']}", filters)
+    ]
+    if filters and not report["results"]:
+        raise ValueError(f"no row of {path} matches {' or '.join(map(repr, filters))}")
     return report
 
 
