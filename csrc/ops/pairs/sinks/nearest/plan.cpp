@@ -128,7 +128,11 @@ class SearchPlan final : public WalkPlan {
     // Both ways, each task of rows costs a list for every column.
     if (both_ways) return split(rows, 1, kTasksPerThreadForBoth);
     while (rows.tasks.size > 1 && points(rows) > kTaskSlots / work.k) rows.tasks.size /= 2;
-    if (work.uses_boxes) return split(rows, 1, kTasksPerThread);
+    if (work.uses_boxes) {
+      // A task that gives up on the tree has wasted some steps, and then packs like any other.
+      split(rows, kLeastTaskQueries, kTasksPerThread);
+      return split(rows, 1, 1);
+    }
     split(rows, kLeastTaskQueries, kTasksPerThreadForBoth);
     split(columns, std::min(kLeastPartColumns + kPartColumnsPerSlot * work.k, cache_bytes),
           kTasksPerThreadForBoth);
