@@ -17,12 +17,12 @@ _TIMES = "\N{MULTIPLICATION SIGN}"
 _LEAST_BYTES = 1 << 20
 
 
-def draw(report: Report, path: Path) -> None:
-    """Draw the first suite that has races, losses included."""
+def draw(report: Report, path: Path, *, every_suite: bool) -> None:
+    """Draw the races, losses included: all of them, or those of the first suite that has any."""
     races = [result for result in report["results"] if "fastest_peer" in result["measured"]]
     if not races:
         raise ValueError("there is nothing to plot: no row has a peer's time")
-    races = [result for result in races if result["suite"] == races[0]["suite"]]
+    races = [result for result in races if every_suite or result["suite"] == races[0]["suite"]]
     measured = [result["measured"] for result in races]
     peaks = {
         row: (m["gradkit_bytes"], m["fastest_peer_bytes"])
@@ -42,7 +42,7 @@ def draw(report: Report, path: Path) -> None:
             row: max(theirs, _LEAST_BYTES) / max(ours, _LEAST_BYTES)
             for row, (ours, theirs) in peaks.items()
         }
-        _bars(memory[0], "That peer's peak memory over gradkit's", savings, len(races))
+        _bars(memory[0], "The peer's memory over gradkit's", savings, len(races))
         amounts = [" / ".join(map(mebibytes, peaks.get(row, ()))) for row in range(len(races))]
         _notes(memory[0], "gradkit / peer", amounts)
     chart.supxlabel(_caption(report["setup"]), fontsize=8.5, color=_MUTED)

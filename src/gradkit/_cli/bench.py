@@ -63,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const=Path("benchmark.png"),
         type=Path,
         metavar="FILE",
-        help="chart the first suite, as PNG, SVG or PDF (default: %(const)s)",
+        help="chart the picked rows or else the first suite, as PNG, SVG or PDF (default: %(const)s)",
     )
     add("--load", type=Path, metavar="FILE", help="show saved results and run nothing")
 
@@ -154,7 +154,7 @@ def _show(report: Report, args: argparse.Namespace) -> None:
     if args.plot:
         from gradkit._bench import chart
 
-        chart.draw(report, args.plot)
+        chart.draw(report, args.plot, every_suite=bool(args.filters))
 
 
 def _on_cpu(entries: list[runner.Entry], settings: Settings, allocator: str) -> Report:

@@ -115,7 +115,7 @@ class SearchPlan final : public WalkPlan {
   // A task packs all its columns, and each part of the columns fills a list of its own. So rows are
   // split while they stay many, then columns while they stay many, and then rows again.
   static void choose_tasks(NearestWork& work, int64_t cache_bytes) {
-    auto& [rows, columns] = work.sides;
+    PointSet &rows = work.sides[kRows], &columns = work.sides[kColumns];
     const bool both_ways = columns.output != kNotWanted;
     const auto points = [](const PointSet& side) { return side.tasks.size * side.tiles.size; };
     const auto split = [&](PointSet& side, int64_t least_points, int64_t per_thread) {
