@@ -63,7 +63,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         const=Path("benchmark.png"),
         type=Path,
         metavar="FILE",
-        help="chart the picked rows or else the first suite, as PNG, SVG or PDF (default: %(const)s)",
+        help="chart the picked rows or the first suite, as PNG, SVG or PDF (default: %(const)s)",
     )
     add("--load", type=Path, metavar="FILE", help="show saved results and run nothing")
 

@@ -77,8 +77,9 @@ void load_box_points(const NearestWork& work, const Launch& launch, const Batch&
 
 template <class T>
 GRADKIT_INLINE bool fits_in_box(const T* point) {
-  return (magnitude(point[0]) <= kLargestInBox<T>)&(magnitude(point[1]) <= kLargestInBox<T>)&(
-      magnitude(point[2]) <= kLargestInBox<T>);
+  bool fits = true;
+  for (int m = 0; m < kBoxCoordinates; ++m) fits &= magnitude(point[m]) <= kLargestInBox<T>;
+  return fits;
 }
 
 }  // namespace gradkit::GRADKIT_ISA
