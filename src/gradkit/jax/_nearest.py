@@ -177,7 +177,8 @@ class Chamfer(Forward):
         return *_batch_of(x1, x2), x1.shape[-2] + x2.shape[-2]
 
     def formula(self, x1: jax.Array, x2: jax.Array, *lengths: Any, **attributes: Any) -> Arrays:
-        search = partial(_search.nearest, k=1, exclude_self=False, **attributes)
+        p, squared = attributes["p"], attributes["squared"]
+        search = partial(_search.nearest, k=1, p=p, squared=squared, exclude_self=False)
         lengths1, lengths2 = lengths
         ways = search(x1, x2, lengths1, lengths2), search(x2, x1, lengths2, lengths1)
         first, second = (

@@ -32,7 +32,7 @@ def differences(queries: Tensor, points: Tensor, indices: Tensor) -> Tensor:
 
 def _summed_per_point(
     terms: Tensor, queries: Tensor, points: Tensor, indices: Tensor
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, ...]:
     """The transpose of `differences`."""
     terms = torch.where(indices.unsqueeze(-1) < 0, 0, terms)
     count, width = points.shape[-2:]
