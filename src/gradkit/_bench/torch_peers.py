@@ -22,7 +22,10 @@ _aten = torch.ops.aten
 _Spellings: TypeAlias = dict[str, tuple[Any, ...]]
 
 
-def to_torch(array: Array) -> Tensor:
+def to_torch(array: Array | Tensor) -> Tensor:
+    """A new leaf on the same memory."""
+    if isinstance(array, Tensor):
+        return array.detach()
     if array.dtype == dtype_named("bfloat16"):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)

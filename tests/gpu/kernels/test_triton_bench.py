@@ -10,7 +10,11 @@ from triton_device import INTERPRETED
 
 from gradkit._bench import cuda, runner
 from gradkit._bench.problems import Cdist, Grouped, SwiGlu, Unfold
-from gradkit._bench.rows import Row
+from gradkit._bench.rows import Row, RowOf
+from gradkit._bench.steps.gates import Gating
+from gradkit._bench.steps.searches import Chamfer, Knn
+from gradkit._bench.steps.sums import KernelSum, Softmin
+from gradkit._bench.steps.windows import Col2im, Convolution
 from gradkit._cli import main
 
 ROWS = [
@@ -19,6 +23,15 @@ ROWS = [
     Row("unfold", Unfold((2, 20), size=4, step=2), 99),
     Row("cdist, p = 1", Cdist(4, 5, 3, p=1), 99),
     Row("cdist, p = 2", Cdist(4, 5, 3, p=2), 99),
+]
+STEPS = [
+    Chamfer(5, 4, 3, batch=(2,)),
+    Knn(4, 5, 3, 2),
+    Softmin(4, 5, 3),
+    KernelSum(4, 5, 3),
+    Gating(2, 4, activation="gelu"),
+    Col2im((1, 2, 4, 4), 2, turned=True),
+    Convolution((1, 2, 4, 4), 2),
 ]
 
 
@@ -42,9 +55,11 @@ def bench(monkeypatch, tmp_path):
         monkeypatch.setattr(cuda, "_CALLS_A_TURN", 1)
         monkeypatch.setattr(torch.cuda, "Event", HostEvent)
         monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+        monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (1 << 30, 1 << 30))
+        monkeypatch.setattr(cuda, "_peak_bytes", lambda run: sum(x.nbytes for x in run()))
 
-    def run(rows, *options):
-        monkeypatch.setattr(runner, "select", lambda *_: [("main", row) for row in rows])
+    def run(rows, *options, suite="main"):
+        monkeypatch.setattr(runner, "select", lambda *_: [(suite, row) for row in rows])
         saved = tmp_path / "results.json"
         status = main(["bench", "--device=cuda", "--rounds=1", f"--json={saved}", *options])
         return status, json.loads(saved.read_text())["results"] if saved.exists() else None
@@ -70,6 +85,26 @@ def test_rows_have_peers_a_copy_and_the_gpus_targets(bench, capsys):
     assert all(text in printed for text in ("80% of limit", "gradkit on host", "peer on host"))
 
 
+def test_whole_steps_race_the_peers_that_take_tensors(bench):
+    rows = [RowOf(type(step).__name__, step, 99, method="whole_step") for step in STEPS]
+    status, results = bench(rows, "--peers=eager,jax,scipy", suite="steps")
+    assert [result["measured"].get("failure") for result in results] == [None] * len(STEPS)
+    assert status == 0
+    for result in results:
+        measured = result["measured"]
+        assert result["at_least"] is None
+        assert measured["absent"] == {}
+        assert set(measured["peer_seconds"]) <= {"PyTorch", "torch.cdist", "chunked addmm"}
+        assert min(measured["gradkit_bytes"], measured["fastest_peer_bytes"]) > 0
+
+
+@pytest.mark.parametrize("step", STEPS, ids=lambda step: type(step).__name__)
+def test_a_steps_peers_make_no_tensor_on_the_host(step):
+    step = replace(step, device="meta")
+    peers = [peer for peer in step.peers(step.placed(step.inputs())) if peer.family == "eager"]
+    assert {result.device.type for peer in peers for result in peer.prepare()()} == {"meta"}
+
+
 @pytest.mark.slow
 def test_compiled_peers_and_the_chart(bench, tmp_path):
     pytest.importorskip("matplotlib")
@@ -87,4 +122,4 @@ def test_a_wrong_result_fails_the_run(bench, monkeypatch):
 def test_rows_that_are_not_races_are_refused(bench, capsys):
     status, _ = bench([replace(ROWS[0], method="tenfold")])
     assert status != 0
-    assert "only the suites main, forward and cdist" in capsys.readouterr().err
+    assert "only the suites main, forward, cdist and steps" in capsys.readouterr().err

@@ -173,8 +173,10 @@ class Experts(Step):
     def _step(self, inputs: Arrays, patched: bool) -> Run:
         import torch
 
-        module = self._module(patched)
-        tokens, weights, grad, chosen = map(torch.from_numpy, inputs)
+        from gradkit._bench.torch_peers import to_torch
+
+        tokens, weights, grad, chosen = map(to_torch, inputs)
+        module = self._module(patched).to(tokens.device)
         leaves = tokens.requires_grad_(), weights.requires_grad_(), *module.parameters()
 
         def run() -> Sequence[Any]:

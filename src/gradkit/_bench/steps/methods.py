@@ -3,7 +3,7 @@
 import bisect
 import ctypes
 import gc
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
@@ -21,7 +21,7 @@ from gradkit._bench.races import Field
 from gradkit._bench.rows import PEER_PACKAGES, Measurement, RowOf, Settings, UnavailableError
 from gradkit._bench.steps.gates import Experts
 from gradkit._bench.steps.searches import Knn
-from gradkit._bench.steps.step import Peer, Run, Step
+from gradkit._bench.steps.step import Arrays, Peer, Run, Step
 from gradkit._bench.tables import listed_times
 from gradkit._frameworks.numpy import allocate
 
@@ -48,11 +48,12 @@ def _prepared_on_first_use(peer: Peer) -> Run:
     return lambda: prepare()()
 
 
-def whole_step(row: RowOf[Step], settings: Settings) -> Measurement:
-    packages.require("torch")
-    step = row.problem
-    inputs = step.inputs()
-    ours = step.ours(inputs)
+def entered(
+    row: RowOf[Step], inputs: Arrays, families: Collection[str], fits: Callable[[Peer], bool]
+) -> tuple[Run, Field, list[str]]:
+    """gradkit's step and its peers', each checked, and the names of the peers that do not fit."""
+    step, placed = row.problem, row.problem.placed(inputs)
+    ours = step.ours(placed)
     with step.setting():
         results = ours()
     # In a second process, gradkit's results have already passed.
@@ -67,18 +68,30 @@ def whole_step(row: RowOf[Step], settings: Settings) -> Measurement:
         return worst_error(results[:1], expected[:1]) <= step.tolerance
 
     entrants, runs, too_costly = Field(), {}, []
-    for peer in step.peers(inputs):
-        if peer.family not in settings.peers:
+    for peer in step.peers(placed):
+        if peer.family not in families:
             continue
         if row.earlier is not None and peer.name not in row.earlier:
             continue
-        if peer.seconds > _MOST_PEER_SECONDS or peer.bytes > _MOST_PEER_BYTES:
+        if not fits(peer):
             too_costly.append(peer.name)
         elif reason := packages.absence(PEER_PACKAGES[peer.family]):
             entrants.absent[peer.family] = reason
         else:
             runs[peer.name] = _prepared_on_first_use(peer)
     entrants.enter_all(runs, is_exact, row.earlier)
+    return ours, entrants, too_costly
+
+
+def _fits_the_host(peer: Peer) -> bool:
+    return peer.seconds <= _MOST_PEER_SECONDS and peer.bytes <= _MOST_PEER_BYTES
+
+
+def whole_step(row: RowOf[Step], settings: Settings) -> Measurement:
+    packages.require("torch")
+    step = row.problem
+    inputs = step.inputs()
+    ours, entrants, too_costly = entered(row, inputs, settings.peers, _fits_the_host)
 
     def turn(run: Run) -> float:
         with step.setting() if run is ours else nullcontext():

@@ -35,7 +35,7 @@ class _Metric(Protocol):
 def distances_to(metric: _Metric, indices: Array | Tensor, x1: Tensor, x2: Tensor) -> Any:
     """`indices` (..., P, k) count within each batch of x2."""
     *batch, count, width = x2.shape
-    starts = count * torch.arange(math.prod(batch)).view(*batch, 1, 1)
+    starts = count * torch.arange(math.prod(batch), device=x2.device).view(*batch, 1, 1)
     chosen = x2.view(-1, width).index_select(0, (torch.as_tensor(indices) + starts).flatten())
     return metric.measure(x1.unsqueeze(-2) - chosen.view(*indices.shape, width))
 

@@ -33,7 +33,9 @@ class Search(Clouds):
 
         Near ties may go either way, so the expected gradients have to follow this choice.
         """
-        found = gradkit.knn(x1, x2, k, self.p, squared=self.squared)
+        queries, points = self.placed((x1, x2))
+        chosen = gradkit.knn(queries, points, k, self.p, squared=self.squared)
+        found = Neighbours(*map(_accuracy.to_numpy, chosen))
         rows = ..., spread(x1.shape[-2], x2.size, 1 << 22), slice(None)
         share = _accuracy.error_ratio(
             "knn", found.distances[rows], x1[rows], x2, k, self.p, squared=self.squared

@@ -32,6 +32,15 @@ class Step(Workload):
     # How far each result may be from the expected one, relative to it in the 2-norm. Beyond this
     # gradkit fails the row, and a peer whose first result is so far off is marked as inexact.
     tolerance: float = 1e-5
+    # If set, `ours` and `peers` are given the inputs as tensors on this PyTorch device.
+    device: str | None = None
+
+    def placed(self, arrays: Arrays) -> tuple[Any, ...]:
+        if self.device is None:
+            return arrays
+        from gradkit._bench.torch_peers import to_torch
+
+        return tuple(to_torch(array).to(self.device) for array in arrays)
 
     @abc.abstractmethod
     def inputs(self) -> Arrays:

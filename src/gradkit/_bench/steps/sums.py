@@ -158,7 +158,7 @@ class Sinkhorn(Clouds):
         return x1 / 4, x2 / 6 + 0.5
 
     def _divergence(self, softmin: Callable[..., Any], x: Any, y: Any) -> Any:
-        extent = np.ptp(np.concatenate([x.detach(), y.detach()]), axis=0)
+        extent = np.ptp(np.concatenate([x.detach().cpu(), y.detach().cpu()]), axis=0)
         diameter = float(np.linalg.norm(extent))
         halved = [diameter / 2**n for n in range(math.ceil(math.log2(diameter / self.blur)))]
         schedule = [2 * blur**2 for blur in (diameter, *halved, self.blur)]

@@ -184,7 +184,7 @@ class Patched(Windows):
     def setting(self) -> AbstractContextManager[Any]:
         import gradkit.torch
 
-        return gradkit.torch.patch()
+        return gradkit.torch.patch(cuda=self.device == "cuda")
 
     def ours(self, inputs: Arrays) -> Run:
         return torch_step(self.forward, inputs[:-1], inputs[-1])
