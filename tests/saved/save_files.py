@@ -27,6 +27,7 @@ def main():
     folder.mkdir()
     save_program(saved_models.Forwards(), folder / "forwards.pt2")
     save_program(saved_models.Backwards(), folder / "backwards.pt2")
+    save_program(saved_models.FusedForwards(), folder / "fused.pt2")
 
     model = saved_models.model(gt.SwiGLU(dim=0))
     assert gt.patch_model(model) == ["0", "1"]
@@ -34,8 +35,14 @@ def main():
     # A traced module's pickle imports each function from the module that defines it.
     torch.save(torch.fx.symbolic_trace(model), folder / "traced_model.pt")
     torch.save(torch.fx.symbolic_trace(saved_models.Forwards()), folder / "traced_forwards.pt")
+    torch.save(torch.fx.symbolic_trace(saved_models.FusedForwards()), folder / "traced_fused.pt")
 
-    bench = "bench --rounds 1 --scale 0.01 --peers eager p=1 swiglu --json"
+    model = saved_models.gelu_model(gt.Gated(dim=0, activation="gelu"))
+    assert gt.patch_model(model) == ["0", "1"]
+    torch.save(model, folder / "patched_gelu_model.pt")
+    torch.save(torch.fx.symbolic_trace(model), folder / "traced_gelu_model.pt")
+
+    bench = "bench --suite main,steps --rounds 1 --scale 0.01 --peers eager p=1 swiglu --json"
     subprocess.run(
         [sys.executable, "-m", "gradkit", *bench.split(), folder / "bench.json"], check=True
     )

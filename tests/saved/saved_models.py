@@ -40,8 +40,14 @@ def model(last):
     return nn.Sequential(TwoProjections(), OneProjection(), last).double()
 
 
+def gelu_model(last):
+    layers = model(last)
+    layers[0].act_fn, layers[1].activation_fn = nn.GELU(), nn.GELU("tanh")
+    return layers
+
+
 class Forwards(nn.Module):
-    """The five functions. `functions` is `gradkit.torch`, or anything with the same five."""
+    """The functions of 0.1.0. `functions` is `gradkit.torch`, or anything with the same names."""
 
     def __init__(self, functions=gt):
         super().__init__()
@@ -61,6 +67,24 @@ class Forwards(nn.Module):
             f.silu_mul(x[:3], points),
             f.swiglu(x, 0),
             f.unfold(x, 0, 3, 2),
+        )
+
+
+class FusedForwards(Forwards):
+    """The functions that came with 0.2.0."""
+
+    def forward(self, x, bias, points):
+        f, image = self.functions, x.view(2, 3, 4)
+        return (
+            f.cdist(x, points, squared=True),
+            f.knn(x, points, 2, p=1.0)[0],
+            f.chamfer(x, points, squared=True),
+            f.softmin(x, points, 0.5, bias[0, :3]),
+            f.kernel_sum(x, points, points, bias[0, 0].exp(), squared=True),
+            f.gated(x, alpha=1.702, limit=1.0, offset=1.0, interleaved=True),
+            f.gated_mul(x[:3], points, activation="gelu"),
+            f.im2col(image, (2, 2), padding=1, stride=2),
+            f.col2im(x, (3, 4), (2, 3)),
         )
 
 

@@ -15,7 +15,8 @@ from torch_frontend.torch_cases import Calling, OperatorLog, randn, value_and_gr
 from gradkit._cli import main
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/bench.json"))
-pytestmark = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+since_0_2 = pytest.mark.parametrize("release", RELEASES[1:], ids=lambda folder: folder.name)
 
 # PyTorch reads the programs of its earlier versions, and promises nothing about later ones.
 needs_the_saving_torch = pytest.mark.skipif(torch.__version__ < "2.13", reason="saved by 2.13")
@@ -26,6 +27,14 @@ PLAIN = SimpleNamespace(
     silu_mul=torch_cases.plain_silu_mul,
     swiglu=torch_cases.plain_swiglu,
     unfold=torch_cases.plain_unfold,
+    knn=lambda *arguments, **options: [torch_cases.plain_knn(*arguments, **options)],
+    chamfer=torch_cases.plain_chamfer,
+    softmin=torch_cases.plain_softmin,
+    kernel_sum=torch_cases.plain_kernel_sum,
+    gated=torch_cases.torch_gated,
+    gated_mul=torch_cases.torch_gated_mul,
+    im2col=nn.functional.unfold,
+    col2im=nn.functional.fold,
 )
 
 
@@ -50,6 +59,7 @@ def all_results(function, inputs):
     return value_and_gradients(lambda *x: torch.cat([y.flatten() for y in function(*x)]), inputs)
 
 
+@every_release
 @needs_the_saving_torch
 def test_exported_programs(release):
     named = set()
@@ -63,8 +73,22 @@ def test_exported_programs(release):
     assert sum(name.startswith("gradkit.") for name in named) >= 11
 
 
-@pytest.mark.parametrize("name", ["patched_model.pt", "traced_model.pt"])
-def test_pickled_models(release, name):
+@since_0_2
+@pytest.mark.parametrize(
+    "name", [pytest.param("fused.pt2", marks=needs_the_saving_torch), "traced_fused.pt"]
+)
+def test_programs_of_the_fused_functions(release, name):
+    if name.endswith(".pt2"):
+        loaded = torch.export.load(release / name).module()
+    else:
+        loaded = torch.load(release / name, weights_only=False)
+    inputs, plain = saved_models.FusedForwards.inputs(), saved_models.FusedForwards(PLAIN)
+    assert_close(all_results(loaded, inputs), all_results(plain, inputs))
+
+
+def operators_of_a_step(path, stock):
+    """Those that the pickled model runs, after its value and gradients have matched `stock`'s."""
+
     def gradients(model):
         x = randn(4, 4, grad=True)
         result = model(x)
@@ -73,21 +97,38 @@ def test_pickled_models(release, name):
     def by_name(model):
         return [value for _, value in sorted(model.named_parameters())]
 
-    loaded = torch.load(release / name, weights_only=False)
-    stock = saved_models.model(Calling(lambda x: nn.functional.silu(x[:2]) * x[2:]))
+    loaded = torch.load(path, weights_only=False)
     stock.load_state_dict(loaded.state_dict())
     with OperatorLog() as log:
         found = gradients(loaded)
     assert_close(found, gradients(stock))
-    assert [log.names.count(f"gradkit::{op}_grad") for op in ("silu_mul", "swiglu")] == [1, 2]
+    return log.names
 
 
+@every_release
+@pytest.mark.parametrize("name", ["patched_model.pt", "traced_model.pt"])
+def test_pickled_models(release, name):
+    stock = saved_models.model(Calling(lambda x: nn.functional.silu(x[:2]) * x[2:]))
+    names = operators_of_a_step(release / name, stock)
+    assert [names.count(f"gradkit::{op}_grad") for op in ("silu_mul", "swiglu")] == [1, 2]
+
+
+@since_0_2
+@pytest.mark.parametrize("name", ["patched_gelu_model.pt", "traced_gelu_model.pt"])
+def test_pickled_models_with_other_gates(release, name):
+    stock = saved_models.gelu_model(Calling(lambda x: nn.functional.gelu(x[:2]) * x[2:]))
+    names = operators_of_a_step(release / name, stock)
+    assert [names.count(f"gradkit::{op}_grad") for op in ("gated_mul", "gated")] == [1, 2]
+
+
+@every_release
 def test_a_pickled_trace_of_the_functions(release):
     loaded = torch.load(release / "traced_forwards.pt", weights_only=False)
     inputs = saved_models.Forwards.inputs()
     assert_close(all_results(loaded, inputs), all_results(saved_models.Forwards(PLAIN), inputs))
 
 
+@every_release
 def test_benchmark_results(release, capsys):
     path = release / "bench.json"
     assert main(["bench", "--load", str(path), "--markdown", "--details"]) == 0
