@@ -111,6 +111,60 @@ def test_halves_either_way_and_layers_after_the_gate():
     assert_served(Packed(lambda x: (x[..., 0::2], x[..., 1::2])), "gelu gate, interleaved")
 
 
+def test_any_number_of_layers():
+    class Normed(Mlp):
+        def __init__(self):
+            super().__init__(None)
+            self.inner, self.outer = nn.LayerNorm(4), nn.LayerNorm(3)
+
+        def forward(self, x):
+            return self.outer(self.down(self.inner(silu(self.gate(x)) * self.up(x))))
+
+    assert_served(Normed(), "silu gate")
+
+
+def test_looking_at_a_model_leaves_a_spectral_norm_alone():
+    model = Mlp(lambda a, b: a * b)
+    for layer in model.children():
+        nn.utils.parametrizations.spectral_norm(layer)
+        layer.parametrizations.weight.original.data.normal_()
+    before = copy.deepcopy(model.state_dict())
+    assert gt.patch_model(model) == []
+    assert list(gt.model_report(model).left) == [""]
+    assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_second_parameter_is_reported():
+    class FeedForward(Mlp):
+        def forward(self, x, scale=1):
+            return self.down(silu(self.gate(x)) * self.up(x)) * scale
+
+    model = nn.Sequential(FeedForward(None))
+    assert gt.patch_model(model) == []
+    assert gt.model_report(model).left == {
+        "0": "its forward does not have exactly one positional parameter"
+    }
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_torchscript_finds_the_names_that_forward_reads():
+    # The first is also the name of a variable in gradkit's forward.
+    base = gelu
+
+    class Local(Mlp):
+        def forward(self, x):
+            return self.down(base(self.gate(x)) * self.up(x))
+
+    class Global(Mlp):
+        def forward(self, x):
+            return self.down(silu(self.gate(x)) * self.up(x))
+
+    for stock, description in (Global(None), "silu gate"), (Local(None), "gelu gate"):
+        patched = assert_served(stock, description)
+        assert_close(torch.jit.script(patched)(X), stock(X), rtol=0, atol=0)
+        assert_same(stock, patched)
+
+
 def nearly_gelu(a):
     return 0.5 * a * (1 + torch.tanh(math.sqrt(2 / math.pi) * (a + 0.0447 * a**3)))
 
@@ -128,14 +182,14 @@ def nearly_gelu(a):
         (Mlp(lambda a, b: silu(a) * b.clamp(-1, 1)), "clamps in another way"),
         (Mlp(lambda a, b: silu(a.clamp(-1, 1)) * b.clamp(-1, 1)), "clamps in another way"),
         (Mlp(lambda a, b: silu(a).clamp(max=1) * b.clamp(-1, 1)), "clamps a value that it has"),
-        (Mlp(lambda a, b: silu(a.float()) * b), "uses float"),
+        (Mlp(lambda a, b: silu(a.float()) * b), "uses `float`, which is no part of a gate"),
         (Mlp(lambda a, b: silu(a) * b if a.dtype == torch.float32 else b), "depends on a dtype"),
-        (Mlp(lambda a, b: silu(a) * b / a.shape[0]), "uses shape"),
+        (Mlp(lambda a, b: silu(a) * b / a.shape[0]), "uses `shape`"),
         (Functional(None), "computes with up.weight"),
         (Mlp(lambda a, b: silu(a)), "has an activation, but no second factor"),
         (Activated(ACT2FN["gelu_10"]), "has no SiLU or GELU gate"),
         (Packed(lambda x: x.chunk(2, -1)[::-1]), "does not gate two projections"),
-        (Packed(lambda x: x.chunk(2, 0)), "splits a tensor into something other"),
+        (Packed(lambda x: x.chunk(2, 0)), "splits a tensor in another way than chunk(2, -1)"),
     ],
 )
 def test_near_misses_are_left_alone(module, reason):

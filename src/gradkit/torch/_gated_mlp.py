@@ -6,7 +6,8 @@ Names would not do: many models have Llama's layer names and add a clamp, a scal
 import inspect
 from typing import NamedTuple
 
-from torch import nn
+from torch import Tensor, nn
+from torch.nn.utils import parametrize
 
 from gradkit._gate import Gate
 from gradkit.torch import _gate_algebra as algebra
@@ -14,7 +15,8 @@ from gradkit.torch._gate_algebra import UnrecognisedError
 from gradkit.torch._module_trace import Conditions, Run, Trace, is_stateless
 
 _INPUT = algebra.of_atom(algebra.INPUT)
-# Two projections, and then perhaps a norm, and a third.
+# Two projections, and then perhaps a norm, and a third. A module with more is traced only if two
+# of them are plainly projections.
 _MOST_LAYERS_WITH_STATE = 4
 
 
@@ -43,7 +45,19 @@ def may_be_mlp(module: nn.Module) -> bool:
         return False
     children = list(module.children())
     with_state = sum(not is_stateless(child) for child in children)
-    return len(children) >= 2 and with_state <= _MOST_LAYERS_WITH_STATE
+    return len(children) >= 2 and (with_state <= _MOST_LAYERS_WITH_STATE or has_projections(module))
+
+
+def has_projections(module: nn.Module) -> bool:
+    return sum(map(_is_projection, module.children())) >= 2
+
+
+def _is_projection(layer: nn.Module) -> bool:
+    # Reading a parametrised weight runs code: a spectral norm updates its buffers.
+    if any(map(parametrize.is_parametrized, layer.modules())):
+        return isinstance(layer, nn.Linear)
+    weight = getattr(layer, "weight", None)
+    return isinstance(weight, Tensor) and weight.ndim == 2
 
 
 def recognise(module: nn.Module) -> GatedMlp:

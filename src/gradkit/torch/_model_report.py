@@ -6,14 +6,14 @@ import re
 from collections import Counter
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from gradkit._arguments import wrong_kind
 from gradkit._gate import ACTIVATIONS, Gate
 from gradkit.torch import _experts
 from gradkit.torch import _transformers_private as interface
 from gradkit.torch._gate_algebra import UnrecognisedError
-from gradkit.torch._gated_mlp import may_be_mlp, recognise
+from gradkit.torch._gated_mlp import has_projections, may_be_mlp, recognise
 from gradkit.torch._patch_model import fused_mlp, obstacle
 
 _NOT_PATCHED = "patch_model would serve it"
@@ -48,23 +48,21 @@ def model_report(model: nn.Module) -> ModelReport:
             is_served, text = _of_experts(*experts[name])
         elif fused_mlp(module) or may_be_mlp(module):
             is_served, text = _of_mlp(module)
-            if text.startswith("its forward ") and not _has_projections(module):
+            if text.startswith("its forward ") and not has_projections(module):
                 continue
         elif type(module).__name__.endswith("Experts"):
             is_served, text = False, "it does not use Transformers' experts interface"
-        elif _has_projections(module) and re.search(
-            "mlp|ffn|feed_?forward", name.rpartition(".")[2]
-        ):
-            is_served, text = False, "it takes more than one input, or has more layers than an MLP"
+        elif _is_called_mlp(name, module) and has_projections(module):
+            is_served, text = False, "its forward does not have exactly one positional parameter"
         else:
             continue
         (report.served if is_served else report.left)[name] = text
     return report
 
 
-def _has_projections(module: nn.Module) -> bool:
-    weights = [getattr(child, "weight", None) for child in module.children()]
-    return sum(isinstance(weight, Tensor) and weight.ndim == 2 for weight in weights) >= 2
+def _is_called_mlp(name: str, module: nn.Module) -> bool:
+    names = f"{name.rpartition('.')[2]} {type(module).__name__}".lower()
+    return re.search(r"mlp|ffn|feed_?forward|glu\b", names) is not None
 
 
 def _of_mlp(module: nn.Module) -> tuple[bool, str]:

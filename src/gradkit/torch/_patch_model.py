@@ -5,7 +5,9 @@ Pickled models name `_new_fused`, `_Layers` and `_gated` in this module.
 
 import contextlib
 import functools
-from collections.abc import Hashable
+import inspect
+import types
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, cast
 
 from torch import Tensor, fx, nn
@@ -77,8 +79,6 @@ def _fused_class(base: type[nn.Module], mlp: GatedMlp) -> type[nn.Module]:
     """A subclass with the same name, since Transformers finds some modules by their class's."""
     layout = mlp.layout
 
-    # Tools such as torch.fx read the signature.
-    @functools.wraps(base.forward)
     def forward(self: nn.Module, *args: Tensor, **kwargs: Tensor) -> Any:
         inputs = (*args, *kwargs.values())  # Models differ in what they call the one input.
         if len(inputs) != 1 or is_leaving_python() or _breach(self, mlp) is not None:
@@ -99,8 +99,30 @@ def _fused_class(base: type[nn.Module], mlp: GatedMlp) -> type[nn.Module]:
         layers = _Layers(layout.gate, layout.up, layout.tail[-1])
         return _new_fused, (base, layers), self.__getstate__()
 
-    members = {"forward": forward, "__reduce_ex__": reduce, "__module__": __name__}
-    return type(base.__name__, (base,), {**members, "gradkit_mlp": mlp})
+    members = {"forward": _posing_as(base.forward, forward), "__reduce_ex__": reduce}
+    return type(base.__name__, (base,), {**members, "__module__": __name__, "gradkit_mlp": mlp})
+
+
+def _posing_as(original: Callable[..., Any], _gradkit_forward: Callable[..., Any]) -> Any:
+    """Calls the second function, with the signature, the source and the names of the first.
+
+    torch.fx reads the signature. torch.jit.script compiles the source, but looks its names up in
+    the wrapper's globals and closure.
+    """
+
+    def forward(self: nn.Module, *args: Tensor, **kwargs: Tensor) -> Any:
+        return _gradkit_forward(self, *args, **kwargs)
+
+    source = inspect.unwrap(original)
+    names = getattr(source, "__globals__", {})
+    if getattr(source, "__closure__", None):
+        names = dict(names)
+        for name, cell in zip(source.__code__.co_freevars, source.__closure__, strict=True):
+            with contextlib.suppress(ValueError):  # An empty cell.
+                names[name] = cell.cell_contents
+    # torch.compile keeps its results on the code and in the globals, so neither is shared alone.
+    posing = types.FunctionType(forward.__code__.replace(), names, closure=forward.__closure__)
+    return functools.wraps(original)(posing)
 
 
 class _Layers(NamedTuple):

@@ -87,7 +87,7 @@ class Value(_Tensor):  # type: ignore[misc]
 
     def chunk(self, chunks: int, dim: int = 0) -> tuple["Value", "Value"]:
         if (chunks, dim) != (2, -1):
-            raise UnrecognisedError("splits a tensor into something other than halves of a row")
+            raise UnrecognisedError("splits a tensor in another way than chunk(2, -1)")
         return self._half(0, False), self._half(1, False)
 
     def __getitem__(self, index: Any) -> "Value":
@@ -119,9 +119,8 @@ class Value(_Tensor):  # type: ignore[misc]
     ) -> Any:
         if function not in _FUNCTIONS or not isinstance(args[0], Value):
             is_property = function.__name__ == "__get__"
-            raise UnrecognisedError(
-                f"uses {(function.__self__ if is_property else function).__name__}"
-            )
+            name = (function.__self__ if is_property else function).__name__
+            raise UnrecognisedError(f"uses `{name}`, which is no part of a gate")
         return _FUNCTIONS[function](*args, **(kwargs or {}))
 
     def silu(self, inplace: bool = False) -> "Value":
