@@ -118,6 +118,7 @@ def test_filters(words, count, capsys):
     ("arguments", "message"),
     [
         (["softmax"], "no row of main matches 'softmax'"),
+        (["Sinkhorn"], "no row of main matches 'Sinkhorn'; try --suite steps"),
         (["--suite", "main,fast"], "--suite has 'fast'"),
         (["--peers", "numba"], "--peers has 'numba'"),
         (["--rounds", "0"], "--rounds is 0"),

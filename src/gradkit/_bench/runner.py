@@ -63,9 +63,16 @@ def select(suites: Sequence[str], filters: Sequence[str], scale: float) -> list[
         if suite in suites and is_picked(label(row), filters)
     ]
     if not entries:
+        others = ",".join(
+            suite
+            for suite, (_, rows) in SUITES.items()
+            if any(is_picked(label(row), filters) for row in rows)
+        )
+        hint = (
+            f"try --suite {others}" if others else "`gradkit bench --suite all --list` names them"
+        )
         raise ValueError(
-            f"no row of {', '.join(suites)} matches {' or '.join(map(repr, filters))}; "
-            "`gradkit bench --suite all --list` names them"
+            f"no row of {', '.join(suites)} matches {' or '.join(map(repr, filters))}; {hint}"
         )
     return entries
 
