@@ -53,12 +53,18 @@ def mebibytes_saved_for_backward(model, batch):
 
 def main():
     parser = torch_side_by_side.parser(__doc__, steps=6)
-    parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument(
+        "--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="a causal chat model"
+    )
     parser.add_argument(
         "--chats", type=int, choices=range(1, len(LESSONS) + 1), default=len(LESSONS)
     )
     options = parser.parse_args()
-    batch = tokenized(AutoTokenizer.from_pretrained(options.model), LESSONS[: options.chats])
+    tokenizer = AutoTokenizer.from_pretrained(options.model)
+    if tokenizer.chat_template is None:
+        parser.error(f"{options.model} has no chat template; expected a causal chat model")
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token  # Llama's has none.
+    batch = tokenized(tokenizer, LESSONS[: options.chats])
     stock = AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32).train()
     patched = copy.deepcopy(stock)
     gradkit.torch.patch_model(patched)

@@ -7,6 +7,7 @@ partial sum, so one all-reduce of it is all that a step sends.
 """
 
 import argparse
+import os
 
 import torch
 import torch.distributed as dist
@@ -36,6 +37,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--steps", type=int, default=30, help="default: 30")
     steps = max(parser.parse_args().steps, 1)
+    if "RANK" not in os.environ:
+        parser.error(f"start it with: {__doc__.splitlines()[2].strip()}")
     dist.init_process_group("gloo")
     mesh = init_device_mesh("cpu", (dist.get_world_size(),))
 
