@@ -84,6 +84,16 @@ struct Copy {
   }
 };
 
+// By their values.
+constexpr const char* kCopyKinds[] = {"ACL_MEMCPY_HOST_TO_HOST",
+                                      "ACL_MEMCPY_HOST_TO_DEVICE",
+                                      "ACL_MEMCPY_DEVICE_TO_HOST",
+                                      "ACL_MEMCPY_DEVICE_TO_DEVICE",
+                                      "ACL_MEMCPY_DEFAULT",
+                                      "ACL_MEMCPY_HOST_TO_BUF_TO_DEVICE",
+                                      "ACL_MEMCPY_INNER_DEVICE_TO_DEVICE",
+                                      "ACL_MEMCPY_INTER_DEVICE_TO_DEVICE"};
+
 Copy check_copy(const Lock& lock, void* dst, size_t destMax, const void* src, size_t count,
                 aclrtMemcpyKind kind) {
   if (kind < ACL_MEMCPY_HOST_TO_HOST || kind > ACL_MEMCPY_INTER_DEVICE_TO_DEVICE) {
@@ -95,7 +105,8 @@ Copy check_copy(const Lock& lock, void* dst, size_t destMax, const void* src, si
     Bytes bytes = check_bytes(lock, name, pointer, count, writes);
     if (on_device && !bytes.block) {
       fail(ACL_ERROR_INVALID_PARAM, name, " is ", pointer,
-           ", which is in no block; expected device memory from aclrtMalloc, as kind is ", kind);
+           ", which is in no block; expected device memory from aclrtMalloc, as kind is ",
+           kCopyKinds[kind]);
     }
     return bytes;
   };

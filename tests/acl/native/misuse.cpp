@@ -130,9 +130,9 @@ CASE(misuse, copy_past_its_block) {
   REFUSED(aclrtMemset(block, 16, 0, 9), kBadParam, "ptr covers bytes 0 to 9");
   REFUSED(aclrtMemset(block, 7, 0, 8), kBadParam, "count is 8", "maxCount");
   REFUSED(aclrtMemcpy(host, 16, block, 8, ACL_MEMCPY_HOST_TO_DEVICE), kBadParam, "dst",
-          "device memory");
+          "device memory", "kind is ACL_MEMCPY_HOST_TO_DEVICE");
   REFUSED(aclrtMemcpy(block, 8, host, 8, ACL_MEMCPY_DEVICE_TO_DEVICE), kBadParam, "src",
-          "device memory");
+          "device memory", "kind is ACL_MEMCPY_DEVICE_TO_DEVICE");
   REFUSED(aclrtMemcpy(block, 8, host, 8, aclrtMemcpyKind{8}), kBadParam, "kind is 8");
   REFUSED(aclrtMemcpy(block, 8, nullptr, 8, ACL_MEMCPY_HOST_TO_DEVICE), kBadParam, "src is null");
   void* pinned;
