@@ -118,6 +118,15 @@ def test_padding_is_never_read_and_a_bad_index_gives_nan():
     assert np.isnan(sums[1:]).all()
 
 
+def test_the_search_promotes_no_rank_or_type():
+    def step(x, lengths):
+        return gk.knn(x, x, lengths1=lengths, lengths2=lengths, exclude_self=True)
+
+    arrays = normal((2, 4, 3)), np.int32([4, 2])
+    with jax.enable_x64(), jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        assert_same_bits(run_as("cuda", step, *arrays).indices, step(*arrays).indices)
+
+
 def test_one_program_for_several_platforms_keeps_the_kernels_on_the_cpu():
     function, shapes = CALLS["cdist"]
     arrays, step = arguments(shapes), with_gradients(function)

@@ -30,16 +30,17 @@ def nearest(
     batch = jnp.broadcast_shapes(x1.shape[:-2], x2.shape[:-2])
     key_type = jnp.dtype(f"i{x1.dtype.itemsize}")
     empty = np.iinfo(key_type).max
-    columns = jnp.arange(x2.shape[-2])
+    # Ranks and types are made to agree, since a program may forbid JAX to promote them.
+    columns = jnp.expand_dims(jnp.arange(x2.shape[-2]), range(len(batch)))
 
     def search(query: jax.Array, row: jax.Array) -> tuple[jax.Array, jax.Array]:
         distances = norm(query[..., None, :] - x2, p, squared)
         # As integers, distances keep their order. `top_k` gives a tie to the lowest index.
         keys = jnp.where(jnp.isnan(distances), empty - 1, distances.view(key_type))
         if lengths1 is not None:
-            keys = jnp.where((row < lengths1)[..., None], keys, empty)
+            keys = jnp.where((row < lengths1.astype(int))[..., None], keys, empty)
         if lengths2 is not None:
-            keys = jnp.where(columns < lengths2[..., None], keys, empty)
+            keys = jnp.where(columns < lengths2.astype(int)[..., None], keys, empty)
         if exclude_self:
             keys = jnp.where(columns == row, empty, keys)
         keys = jnp.concatenate([keys, jnp.full((*batch, k), empty, key_type)], -1)
