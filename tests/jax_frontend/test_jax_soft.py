@@ -78,6 +78,11 @@ def test_a_new_eps_is_not_traced_again():
         step(-1.0).block_until_ready()
 
 
+def test_eps_may_be_a_traced_python_integer():
+    x = normal((5, 3))
+    assert_same_bits(jax.jit(gk.softmin)(x, x, 2), gk.softmin(x, x, 2.0))
+
+
 def test_a_bad_eps_is_named():
     x = normal((5, 3))
     with pytest.raises(ValueError, match="softmin: eps is nan; expected a positive"):

@@ -67,7 +67,11 @@ def _call(
 
 @partial(jax.jit, static_argnums=(0, 1, 2))
 def _traced(operation: "_Soft", p: float, squared: bool, *operands: Any) -> jax.Array:
-    operands = (*operands[:3], *widened(operands[3]))
+    eps = operands[3]
+    if jax.typeof(eps).weak_type and jnp.issubdtype(eps.dtype, jnp.integer):
+        # A Python integer that `jit` has traced.
+        eps = eps.astype(float)
+    operands = (*operands[:3], *widened(eps))
     attributes = {"p": p, "squared": squared, "unrounded": False}
     rank = operation.result_types(operands, **attributes)[0].ndim - operation.own_dims[2]
     # With equal ranks, the dimensions that `vmap` puts in front line up.
