@@ -1,5 +1,6 @@
 """`jax.export` and the persistent compile cache."""
 
+import re
 from functools import partial
 from pathlib import Path
 
@@ -47,6 +48,72 @@ def test_symbolic_sizes_are_checked_when_the_program_runs():
     exported = exporting(jax.jit(gk.cdist))(*shapes)
     with pytest.raises(jax.errors.JaxRuntimeError, match="expected a last dimension of 3"):
         exported.call(normal((2, 3)), normal((2, 4))).block_until_ready()
+
+
+def symbolic(*shapes, dtype="float32"):
+    scope = export.SymbolicScope()
+    return [jax.ShapeDtypeStruct(export.symbolic_shape(s, scope=scope), dtype) for s in shapes]
+
+
+NEVER_VALID = [
+    (partial(gk.cdist, p=-1), ("n, 3", "q, m"), "cdist: p is -1"),
+    (partial(gk.cdist, p=1, squared=True), ("n, m", "n, m"), "p is 1; expected 2"),
+    (gk.cdist, ("n, 1", "q, 3"), "expected a last dimension of 1"),
+    (gk.cdist, ("n", "q, 3"), "expected at least 2 dimensions"),
+    (partial(gk.knn, k=-1), ("n, 3", "q, 3"), "knn: k is -1"),
+    (partial(gk.chamfer, lengths1=[1, 2**32 + 1]), ("2, n, 3", "2, q, 3"), "holds 4294967297"),
+    (partial(gk.kernel_sum, eps=1.0), ("n, 3", "q, 3", "q"), "kernel_sum: v has shape"),
+    (partial(gk.swiglu, dim=3), ("n, 2",), "swiglu: dim is 3"),
+    (gk.swiglu, ("n, 3",), "expected an even size"),
+    (partial(gk.gated, limit=-1), ("3, n",), "gated: limit is -1"),
+    (gk.silu_mul, ("n, 1", "n, 3"), "silu_mul: up has shape"),
+    (gk.grouped_bias_add, ("g, c, 3", "g, 1"), "grouped_bias_add: bias has shape"),
+    (partial(gk.unfold, dim=0, size=1, step=0), ("n, 2",), "unfold: step is 0"),
+    (partial(gk.unfold, dim=1, size=5, step=1), ("n, 2",), "unfold: size is 5"),
+    (partial(gk.im2col, kernel_size=3, stride=0), ("c, h, w",), "im2col: stride"),
+    (partial(gk.col2im, output_size=4, kernel_size=2), ("n, 4, 8",), "col2im: columns has"),
+    (lambda x, y: gk.col2im(x, y.shape, 2, stride=0), ("4, n", "h, w"), "col2im: stride"),
+]
+
+
+@pytest.mark.parametrize(("function", "shapes", "message"), NEVER_VALID)
+def test_a_call_that_no_sizes_suit_is_refused_while_it_is_traced(function, shapes, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        jax.eval_shape(function, *symbolic(*shapes))
+
+
+def test_a_dtype_is_checked_although_sizes_are_symbolic():
+    with pytest.raises(TypeError, match="swiglu: x has dtype int32"):
+        jax.eval_shape(gk.swiglu, *symbolic("n, 2", dtype="int32"))
+
+
+SOMETIMES_VALID = [
+    (gk.cdist, ("7, n, m", "q, 3"), "(7, n, q)"),
+    (gk.swiglu, ("3, n",), "(3, floordiv(n, 2))"),
+    (partial(gk.unfold, dim=3, size=10**6, step=1), ("a, b, c, n + 999999",), "n, 1000000)"),
+    (partial(gk.im2col, kernel_size=(3, 5), dilation=2), ("c, h + 4, w + 8",), "(15*c, h*w)"),
+    (partial(gk.col2im, output_size=5, kernel_size=(2, 3)), ("6*c, n",), "(c, 5, 5)"),
+    (lambda x, y: gk.col2im(x, y.shape, 2, padding=3), ("4, 77", "h, w"), "(1, h, w)"),
+]
+
+
+@pytest.mark.parametrize(("function", "shapes", "expected"), SOMETIMES_VALID)
+def test_a_call_that_some_sizes_suit_is_traced(function, shapes, expected):
+    assert str(jax.eval_shape(function, *symbolic(*shapes)).shape).endswith(expected)
+
+
+def test_a_symbolic_size_may_be_an_end_or_a_length():
+    def step(x):
+        rows = x.shape[0]
+        both = jax.numpy.stack([x, x])
+        return (
+            gk.grouped_bias_add(x, x[:2], [1, rows]),
+            gk.chamfer(both, x[:2], lengths1=[rows - 1, rows]),
+            gk.chamfer(x, x[:2], lengths1=rows),
+        )
+
+    x = normal((5, 3))
+    assert_same_bits(exporting(jax.jit(step))(*symbolic("n + 2, 3")).call(x), step(x))
 
 
 def run_and_store(folder):

@@ -125,6 +125,20 @@ def test_bad_lengths_are_named(function):
         jax.block_until_ready(jax.jit(lambda n: function(x, x, lengths1=[n, 1]))(5))
 
 
+def test_the_known_entries_of_a_traced_list_are_not_cut_to_32_bits():
+    x = normal((2, 2, 4, 3))
+
+    def total(known):
+        return jax.jit(lambda row: gk.chamfer(x, x[0], lengths1=[row, known]))(np.int32([4, 1]))
+
+    expected = gradkit.chamfer(x, x[0], lengths1=[[4, 1], [2, 3]])
+    assert_same_bits(total(np.int64([2, 3])), expected)
+    with pytest.raises(OverflowError):
+        total(np.int64([2, 2**32 + 3]))
+    with pytest.raises(TypeError, match=r"lengths1\[1\]\[0\] is of type bool"):
+        total([True, 3])
+
+
 def test_an_exported_search_takes_any_number_of_points():
     def step(x1, x2):
         return gk.knn(x1, x2, 3), jax.grad(gk.chamfer)(x1, x2)

@@ -1,5 +1,6 @@
 """Sliding windows in one, two or three dimensions."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from gradkit._sliding import Sizes, columns_shape, image_shape, sliding
+from gradkit._sliding import Sizes, columns_shape, image_shape, sliding, window_counts
 from gradkit.jax._operation import Forward
 from gradkit.jax._primitive import Gradients
+from gradkit.jax._symbolic import is_symbolic
 from gradkit.jax._tracing import Array, Arrays, Shape, Type, require_arrays, widened, zeros_among
 from gradkit.jax._unfold import windows_along
 
@@ -65,6 +67,15 @@ def _columns_of(
     return x.transpose(*range(first), *range(rank, x.ndim), *range(first, rank)).reshape(shape)
 
 
+def _plausible(size: int) -> int:
+    """Attributes that have not been checked may give a size that no array has."""
+    return min(max(size, 1), 2**62)
+
+
+def _spans(kernel_size: Shape, dilation: Shape, **rest: Shape) -> Shape:
+    return tuple(_plausible(d * (k - 1) + 1) for k, d in zip(kernel_size, dilation, strict=True))
+
+
 class Sliding(Forward):
     """Both operators are linear, and each is the other's transpose. Only a batch may be split."""
 
@@ -81,6 +92,9 @@ class Im2col(Sliding):
 
     def axes(self, x: Type, *, kernel_size: Shape, **rest: Shape) -> str:
         return f"..._{'_' * len(kernel_size)}->...__"
+
+    def needed_sizes(self, **window: Any) -> Shape:
+        return _spans(**window)
 
     def symbolic_shape(self, x: Type, **window: Shape) -> Shape:
         return columns_shape(x.shape, *(window[name] for name in _WINDOW))
@@ -100,6 +114,23 @@ class Col2im(Sliding):
 
     def axes(self, columns: Type, *, kernel_size: Shape, **rest: Shape) -> str:
         return f"...__->..._{'_' * len(kernel_size)}"
+
+    def needed_sizes(self, **window: Any) -> Shape:
+        kernel_size, dilation, padding, stride = (window[name] for name in _WINDOW)
+        steps = [max(step, 1) for step in stride]
+        counts = window_counts(window["output_size"], kernel_size, dilation, padding, steps)
+        return _plausible(math.prod(kernel_size)), _plausible(math.prod(counts))
+
+    def check_symbolic(self, inputs: Sequence[Any], **window: Any) -> None:
+        (columns,) = inputs
+        if is_symbolic(window["output_size"]):
+            # Any number of columns may be right, so check the rest for an image that fits.
+            pairs = zip(window["output_size"], _spans(**window), strict=True)
+            window["output_size"] = tuple(span if is_symbolic(n) else n for n, span in pairs)
+            if columns.shape:
+                count = self.needed_sizes(**window)[1]
+                columns = Type((*columns.shape[:-1], count), columns.dtype)
+        super().check_symbolic((columns,), **window)
 
     def symbolic_shape(self, columns: Type, *, output_size: Shape, **window: Shape) -> Shape:
         return image_shape(columns.shape, output_size, window["kernel_size"])

@@ -13,7 +13,17 @@ from gradkit._arguments import GroupIdxType, grouping, listed_group_idx
 from gradkit._group_index import check_entries
 from gradkit.jax._operation import Forward, Gradient
 from gradkit.jax._primitive import Gradients, Wanted
-from gradkit.jax._tracing import Array, Arrays, Shape, Type, promoted, require_arrays, widened
+from gradkit.jax._tracing import (
+    Array,
+    Arrays,
+    Shape,
+    Type,
+    is_unknown,
+    promoted,
+    require_arrays,
+    stacked_integers,
+    widened,
+)
 
 _NAME = "grouped_bias_add"
 # The formula sums this many rows at a time, and then the sums, so that errors grow slowly.
@@ -48,14 +58,10 @@ def grouped_bias_add(
 
 
 def _from_list(entries: Sequence[Any]) -> Array:
-    """On the host, unless an entry is traced."""
-    traced = [isinstance(entry, jax.core.Tracer) for entry in entries]
-    if not any(traced):
-        return listed_group_idx(_NAME, entries)
-    pairs = list(zip(entries, traced, strict=True))
-    listed_group_idx(_NAME, [0 if is_traced else entry for entry, is_traced in pairs])
-    # JAX refuses a Python integer that does not fit, but would cut a NumPy one to 32 bits.
-    return jnp.array([entry if is_traced else int(entry) for entry, is_traced in pairs])
+    """On the host, unless an entry is traced or symbolic."""
+    if any(map(is_unknown, entries)):
+        return stacked_integers(_NAME, "group_idx", entries)
+    return listed_group_idx(_NAME, entries)
 
 
 def _check_on_host(x: Array, bias: Array, group_idx: Array, attributes: tuple[bool, bool]) -> None:

@@ -14,7 +14,16 @@ from gradkit._neighbours import Neighbours
 from gradkit.jax import _search
 from gradkit.jax._operation import Forward, Gradient
 from gradkit.jax._primitive import Gradients, Wanted
-from gradkit.jax._tracing import Array, Arrays, Shape, Type, require_arrays, widened
+from gradkit.jax._tracing import (
+    Array,
+    Arrays,
+    Shape,
+    Type,
+    is_unknown,
+    require_arrays,
+    stacked_integers,
+    widened,
+)
 
 Lengths: TypeAlias = Array | Sequence[Any] | int | None
 
@@ -72,7 +81,10 @@ def chamfer(
 
 def _clouds(function: str, x1: Array, x2: Array, lengths1: Any, lengths2: Any) -> tuple[Any, ...]:
     require_arrays(function, x1=x1, x2=x2)
-    given = [_stacked_if_traced(lengths) for lengths in (lengths1, lengths2)]
+    given = [
+        _stacked_if_unknown(function, f"lengths{side + 1}", lengths)
+        for side, lengths in enumerate((lengths1, lengths2))
+    ]
     counts = listed_lengths(function, *given)
     for side, lengths in enumerate(counts):
         if lengths is not None:
@@ -82,16 +94,25 @@ def _clouds(function: str, x1: Array, x2: Array, lengths1: Any, lengths2: Any) -
     return x1, x2, *counts
 
 
-def _stacked_if_traced(lengths: Any) -> Any:
-    is_listed = isinstance(lengths, (list, tuple))
-    if is_listed and any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(lengths)):
-        return jnp.array(lengths)
+def _stacked_if_unknown(function: str, name: str, lengths: Any) -> Any:
+    is_listed = isinstance(lengths, (list, tuple)) or jax.export.is_symbolic_dim(lengths)
+    if is_listed and any(map(is_unknown, jax.tree.leaves(lengths))):
+        return stacked_integers(function, name, lengths)
     return lengths
 
 
 def _check_on_host(function: str, side: int, shape: Shape, lengths: np.ndarray[Any, Any]) -> None:
     """JAX is about to cut the entries to 32 bits, which could turn a bad one into a good one."""
-    if len(shape) < 2 or jax.export.is_symbolic_dim(shape[-2]):
+    if len(shape) < 2:
+        return
+    if jax.export.is_symbolic_dim(shape[-2]):
+        # The kernel will check those that survive.
+        cut = lengths[lengths.astype(jax.dtypes.canonicalize_dtype(int)) != lengths]
+        if cut.size:
+            raise ValueError(
+                f"{function}: lengths{side + 1} holds {cut[0]}; expected a count from 0 to "
+                f"{shape[-2]}, the number of points of x{side + 1}"
+            )
         return
     if lengths.size == 0 or 0 <= lengths.min() <= lengths.max() <= shape[-2]:
         return

@@ -13,7 +13,7 @@ from jax.interpreters import mlir
 from jax.sharding import NamedSharding
 
 from gradkit._native import operators
-from gradkit.jax import _axes, _custom_call
+from gradkit.jax import _axes, _custom_call, _symbolic
 from gradkit.jax._primitive import (
     Gradients,
     Primitive,
@@ -33,7 +33,7 @@ class Operation(Primitive):
     # From the inputs' types and the attributes, the subscripts that `_axes` describes.
     axes: Callable[..., str]
     # From the same, the shape of the results that are shaped like no input. It is needed only
-    # where sizes are symbolic, and the native checks then wait until the program runs.
+    # where sizes are symbolic.
     symbolic_shape: Callable[..., Shape]
     # The attribute, if any, that holds the first result's shape. The kernel takes it from the
     # result, so it is also right where that is mapped, sharded or symbolic.
@@ -69,12 +69,16 @@ class Operation(Primitive):
         """
         return attributes
 
+    def check_symbolic(self, inputs: Sequence[Any], **attributes: Any) -> None:
+        """What can be checked before the sizes are known. A gradient's forward has done that."""
+
     def result_types(self, inputs: Sequence[Any], **attributes: Any) -> list[Type]:
         """Raises what the top-level function would for these shapes, dtypes and attributes."""
         operator = self.operator
         values = tuple(attributes[name] for name, _ in operator.attributes)
         shapes = [x.shape for x in inputs if x is not None]
-        if any(map(jax.export.is_symbolic_dim, jax.tree.leaves((shapes, values)))):
+        if _symbolic.is_symbolic((shapes, values)):
+            self.check_symbolic(inputs, **attributes)
             known = tuple(
                 () if name == self.result_shape else attributes[name]
                 for name, _ in operator.attributes
@@ -141,6 +145,14 @@ class Forward(Operation):
     def __init__(self) -> None:
         super().__init__()
         self._tangent = _Tangent(self)
+
+    def needed_sizes(self, **attributes: Any) -> Sequence[int]:
+        """Sizes that suit these attributes, where not every size does."""
+        return ()
+
+    def check_symbolic(self, inputs: Sequence[Any], **attributes: Any) -> None:
+        values = tuple(attributes[name] for name, _ in self.operator.attributes)
+        _symbolic.check(self.operator, inputs, values, self.needed_sizes(**attributes))
 
     def forward(self, inputs: Sequence[Any], **attributes: Any) -> tuple[Arrays, Sequence[Any]]:
         """The results, and the arrays (or None) to save for `backward`."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 
-from gradkit._arguments import wrong_kind
+from gradkit._arguments import integer, wrong_kind
 
 Array: TypeAlias = jax.Array | np.ndarray[Any, Any]
 Arrays: TypeAlias = tuple[jax.Array, ...]
@@ -20,6 +20,25 @@ def require_arrays(function: str, **arrays: object) -> None:
     for name, array in arrays.items():
         if not isinstance(array, (jax.Array, np.ndarray)):
             raise wrong_kind(function, name, array, "a JAX or NumPy array")
+
+
+def is_unknown(entry: Any) -> bool:
+    """Whether its value waits until the program runs."""
+    return isinstance(entry, jax.core.Tracer) or jax.export.is_symbolic_dim(entry)
+
+
+def stacked_integers(function: str, name: str, entries: Any) -> jax.Array:
+    """Nested lists of integers, of which some are unknown."""
+
+    def checked(name: str, entry: Any) -> Any:
+        if is_unknown(entry):
+            return jnp.asarray(entry)
+        if isinstance(entry, (list, tuple, range)) or getattr(entry, "ndim", 0) > 0:
+            return [checked(f"{name}[{i}]", part) for i, part in enumerate(entry)]
+        # JAX refuses a Python integer that does not fit, but would cut a NumPy one to 32 bits.
+        return integer(function, name, entry)
+
+    return jnp.array(checked(name, entries))
 
 
 def is_floating(array: Any) -> bool:

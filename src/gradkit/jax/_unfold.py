@@ -55,6 +55,9 @@ class Unfold(Forward):
     def axes(self, x: Type, *, dim: int, **window: int) -> str:
         return "{0}->{0}_".format(all_but(dim, x.ndim))
 
+    def needed_sizes(self, **window: Any) -> Shape:
+        return (max(window["size"], 1),)
+
     def symbolic_shape(self, x: Type, *, dim: int, size: int, step: int) -> Shape:
         shape = list(x.shape)
         shape[dim] = (shape[dim] - size) // step + 1
