@@ -15,7 +15,9 @@ _INT64_LIMIT = 2**63
 
 
 def wrong_kind(function: str, name: str, value: object, expected: str) -> TypeError:
-    return TypeError(f"{function}: {name} is of type {type(value).__name__}; expected {expected}")
+    kind = type(value).__name__
+    hint = " that is static, as jax.jit's static_argnames makes it" if "Tracer" in kind else ""
+    return TypeError(f"{function}: {name} is of type {kind}; expected {expected}{hint}")
 
 
 def integer(function: str, name: str, value: Any) -> int:

@@ -56,7 +56,7 @@ def test_a_list_is_not_an_array():
 
 
 def test_p_cannot_be_traced():
-    with pytest.raises(TypeError, match=r"cdist: p is of type \w*Tracer"):
+    with pytest.raises(TypeError, match=r"cdist: p is of type \w*Tracer; .* static_argnames"):
         jax.jit(gradkit.jax.cdist)(ones(2, 3), ones(2, 3), 1.0)
 
 
