@@ -69,6 +69,8 @@ aten_cdist_backward = _find("torch:ops.aten._cdist_backward.default")
 bits_of_keys = _find("torch._C:DispatchKeySet.raw_repr")
 key_named = _find("torch._C:_dispatch_key_parse")
 _find("torch.library:get_kernel")  # Public, and the one name that PyTorch 2.8 lacks.
+is_key_excluded = _find("torch._C:_dispatch_tls_is_dispatch_key_excluded")
+AUTOGRAD_KEY = _find("torch._C:DispatchKey.AutogradFunctionality")
 grouped_mm = _find("torch:_grouped_mm")  # Public from PyTorch 2.10.
 
 

@@ -1,6 +1,7 @@
 """Eager autograd: values, derivatives of each order, and what is saved."""
 
 import inspect
+import pickle
 import math
 
 import pytest
@@ -240,9 +241,33 @@ def test_the_swiglu_module():
     assert not module.state_dict()
 
 
+def test_the_gated_module():
+    keywords = {"alpha": 1.702, "limit": 0.5, "offset": 1.0, "interleaved": True}
+    module, x = gt.Gated(0, **keywords), randn(4, 3)
+    for each in module, pickle.loads(pickle.dumps(module)):
+        assert_same_bits(each(x), gradkit.gated(x, 0, **keywords))
+    assert not module.state_dict()
+    with pytest.raises(ValueError, match=r"^Gated: limit is -1; expected 0 or more"):
+        gt.Gated(limit=-1)
+
+
 def test_every_kind_of_group_idx():
     x, bias = randn(4, 2), randn(2, 2, seed=1)
     expected = x + bias[[0, 0, 1, 1]]
     ends = torch.tensor([2, 4])
     for index in ([2, 4], (2, 4), range(2, 5, 2), ends, ends.int(), ends.numpy(), list(ends)):
         assert_same_bits(gt.grouped_bias_add(x, bias, index), expected)
+
+
+@each_function
+def test_nothing_is_recorded_where_pytorch_skips_autograd(case):
+    expected = case.ours(*case.inputs())
+    leaves = case.inputs(grad=True)
+    with torch.inference_mode(), torch.enable_grad():
+        inside = case.ours(*leaves)
+        frozen = case.inputs(grad=True)
+    # An index or an `eps` is a normal tensor, and brings autograd back.
+    has_others = case.name in ("grouped", "softmin", "kernel_sum")
+    for result in [inside] if has_others else [inside, case.ours(*frozen)]:
+        assert result.grad_fn is None
+        assert_same_bits(result.detach(), expected)

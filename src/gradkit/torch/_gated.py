@@ -68,7 +68,10 @@ class Gated(torch.nn.Module):
     ) -> None:
         super().__init__()
         attributes = packed_attributes("Gated", dim, activation, alpha, limit, offset, interleaved)
-        GATED_MUL.native.infer((((), "float32"),) * 2, attributes[1:5])
+        try:
+            GATED.native.infer((((2,), "float32"),), (0, *attributes[1:]))
+        except ValueError as error:
+            raise ValueError(f"Gated{str(error).removeprefix('gated')}") from None
         self.dim, _, self.alpha, bound, self.offset, self.interleaved = attributes
         self.activation, self.limit = activation, None if limit is None else bound
 

@@ -26,7 +26,13 @@ from gradkit._torch_private import (
     single_level_functions,
 )
 from gradkit.torch._schema import schema_of
-from gradkit.torch._tensors import are_plain, check_call, check_devices, result_dtypes
+from gradkit.torch._tensors import (
+    are_plain,
+    check_call,
+    check_devices,
+    reaches_autograd,
+    result_dtypes,
+)
 
 Compute: TypeAlias = Callable[..., Any]
 Gradients: TypeAlias = tuple[Tensor | None, ...]
@@ -90,7 +96,8 @@ class Operation(ABC):
     def on_plain(self, *args: Any) -> Any:
         """A call whose tensors are known to be plain."""
         tensors = args[: self._tensor_count]
-        if (torch.is_grad_enabled() and any_requires_grad(*tensors)) or in_dual_level():
+        is_tracked = (torch.is_grad_enabled() and any_requires_grad(*tensors)) or in_dual_level()
+        if is_tracked and reaches_autograd(tensors):
             return self.record(*args, None)
         return self.compute(*args)
 

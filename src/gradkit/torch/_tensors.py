@@ -12,11 +12,13 @@ from torch.fx import Proxy
 from gradkit._arguments import wrong_kind
 from gradkit._native import Operator
 from gradkit._torch_private import (
+    AUTOGRAD_KEY,
     FakeTensor,
     FunctionalTensor,
     bit_of_key,
     bits_of_keys,
     example_of,
+    is_key_excluded,
     keys_of,
     keys_of_thread,
     require_names,
@@ -48,6 +50,17 @@ def are_plain(operands: Sequence[Tensor | None], *, on_host: bool = False) -> bo
                 return False
             bits |= bits_of_keys(keys_of(tensor))
     return not bits & (_OTHER_HOST_BITS if on_host else _OTHER_BITS)
+
+
+def reaches_autograd(operands: Sequence[Tensor | None]) -> bool:
+    """Whether the dispatcher would run an autograd kernel, whatever the grad mode says.
+
+    It does not in inference mode, inside another operator's kernel, or for inference tensors alone.
+    """
+    for tensor in operands:
+        if tensor is not None and not tensor.is_inference():
+            return not is_key_excluded(AUTOGRAD_KEY)
+    return False
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -120,11 +133,11 @@ def check_call(
             specs.append(None)
             continue
         shape, dtype = describe(tensor)
-        sizes = _examples(shape[batch_dims:])
+        sizes = examples_of(shape[batch_dims:])
         if None in sizes:
             return
         specs.append((sizes, dtype))
-    examples = _examples(attributes)
+    examples = examples_of(attributes)
     if None not in examples:
         operator.infer(tuple(specs), examples)
 
@@ -135,7 +148,7 @@ def result_dtypes(
     """No type depends on a size, so any value will do for an attribute that has no example."""
     examples = [
         (() if kind == "integers" else 0) if example is None else example
-        for example, (_, kind) in zip(_examples(attributes), operator.attributes, strict=False)
+        for example, (_, kind) in zip(examples_of(attributes), operator.attributes, strict=False)
     ]
     return [DTYPES[name] for name in operator.result_dtypes(describe(first)[1], tuple(examples))]
 
@@ -153,7 +166,8 @@ def check_devices(operator: Operator, operands: Sequence[Tensor | None]) -> None
             )
 
 
-def _examples(values: Sequence[Any]) -> tuple[Any, ...]:
+def examples_of(values: Sequence[Any]) -> tuple[Any, ...]:
+    """Symbolic sizes become the values that they were traced with, which adds no guard."""
     if _NUMBER_TYPES.issuperset(map(type, values)):
         return tuple(values)
     return tuple([_example(value) for value in values])
@@ -162,6 +176,6 @@ def _examples(values: Sequence[Any]) -> tuple[Any, ...]:
 def _example(value: Any) -> Any:
     """None for a size that depends on data, and for a list that holds one."""
     if isinstance(value, (list, tuple)):
-        entries = _examples(value)
+        entries = examples_of(value)
         return None if None in entries else entries
     return value if isinstance(value, (int, float)) else example_of(value)
