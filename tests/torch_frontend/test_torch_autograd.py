@@ -1,8 +1,8 @@
 """Eager autograd: values, derivatives of each order, and what is saved."""
 
 import inspect
-import pickle
 import math
+import pickle
 
 import pytest
 import torch

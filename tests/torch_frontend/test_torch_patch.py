@@ -1,5 +1,6 @@
 """patch(): unchanged code gets gradkit, and gets PyTorch back."""
 
+import functools
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -168,6 +169,50 @@ def test_a_graph_outlives_the_patch():
         loss = torch.cdist(x, FAR).sum()
     loss.backward()
     assert_close(x.grad[0], torch.tensor([-0.6, -0.8]))
+
+
+def then_overwritten(x, codebook):
+    distances = torch.cdist(x, codebook)
+    codebook.mul_(0.5)
+    return distances
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda function: function,
+        lambda function: lambda x, codebook: func.vmap(function, (0, None))(x[None], codebook)[0],
+        pytest.param(functools.partial(torch.compile, dynamic=True), marks=pytest.mark.slow),
+    ],
+    ids=["eager", "vmap", "inductor"],
+)
+@pytest.mark.parametrize("broadcast", [True, False])
+def test_points_that_pytorch_copies_may_be_overwritten_before_the_backward(wrap, broadcast):
+    def through(cdist):
+        codebook = randn(4, 3, seed=1) if broadcast else randn(2, 3, 4, seed=1).mT
+        return value_and_gradients(lambda x: cdist(x, codebook), [randn(2, 26, 3)])
+
+    expected = through(plain_cdist)
+    assert_close(through(then_overwritten), expected)
+    with gt.patch() as patch:
+        assert_close(through(wrap(then_overwritten)), expected)
+    assert patch.counts["cdist"].pytorch == 0
+
+
+def test_inference_tensors_work_where_they_do_without_the_patch():
+    with torch.inference_mode():
+        frozen = torch.nn.Parameter(randn(26, 3))
+
+    def run():
+        with torch.inference_mode(), torch.enable_grad():
+            inside = torch.cdist(randn(4, 3, grad=True), frozen)
+        gradients = value_and_gradients(lambda x: torch.cdist(x, frozen), [randn(2, 4, 3, seed=1)])
+        return inside, torch.cdist(frozen[:3], frozen), gradients
+
+    expected = run()
+    with gt.patch() as patch:
+        assert_close(run(), expected)
+    assert patch.counts["cdist"] == CallCounts(3, 0)
 
 
 def test_what_gradkit_does_not_cover_goes_to_pytorch():

@@ -5,10 +5,12 @@ how or when a caller got hold of the function.
 """
 
 import functools
+import math
 import threading
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Self
 
 import torch
@@ -23,6 +25,7 @@ from gradkit._torch_private import (
     destroy_library,
     force_cache_tag,
     in_dual_level,
+    in_transform,
     is_compiler_loaded,
     is_exporting,
     key_named,
@@ -30,10 +33,19 @@ from gradkit._torch_private import (
 from gradkit.torch._cdist import cdist, pair_distances
 from gradkit.torch._columns import Sliding, to_columns, to_image
 from gradkit.torch._operation import Compute, Operation, untraced
-from gradkit.torch._tensors import are_plain, check_call, is_sharded, takes_our_operators
+from gradkit.torch._tensors import (
+    are_plain,
+    check_call,
+    examples_of,
+    is_sharded,
+    takes_our_operators,
+)
 from gradkit.torch._unfold import plain_windows, unfold_grad
 
-_COMPUTE_MODES = (None, 0, 1, 2)
+_ALWAYS_MULTIPLY, _NEVER_MULTIPLY = 1, 2
+_COMPUTE_MODES = (None, 0, _ALWAYS_MULTIPLY, _NEVER_MULTIPLY)
+# In the other modes, `torch.cdist` multiplies matrices for a set of more points than this.
+_MOST_DIRECT_POINTS = 25
 _COUNTED = ("cdist", "unfold_backward", "im2col", "col2im")
 _DEVICE_KEYS = ("CPU", "CUDA") if torch.backends.cuda.is_built() else ("CPU",)
 
@@ -187,7 +199,8 @@ def _cdist(
     original: Any, keys: Any, x1: Tensor, x2: Tensor, p: float = 2.0, mode: int | None = None
 ) -> Any:
     if mode in _COMPUTE_MODES and are_plain((x1, x2), on_host=True):
-        result = _served("cdist", pair_distances, (x1, x2), p, False, False)
+        points = _as_stock_saves(x1, x2, p, mode, Tensor.clone)
+        result = _served("cdist", pair_distances, points, p, False, False)
         if result is not None:
             return result
     covered = mode in _COMPUTE_MODES and (
@@ -195,7 +208,46 @@ def _cdist(
         or _is_covered(operators["cdist"], (x1, x2), (p, False))
     )
     _state.count("cdist", covered)
-    return cdist(x1, x2, p) if covered else original.call_boxed(keys, x1, x2, p, mode)
+    if not covered:
+        return original.call_boxed(keys, x1, x2, p, mode)
+    if not is_sharded(x1):
+        x1, x2 = _as_stock_saves(x1, x2, p, mode, _opaque_copy)
+    return cdist(x1, x2, p)
+
+
+def _as_stock_saves(
+    x1: Tensor, x2: Tensor, p: float, mode: int | None, copy: Compute
+) -> tuple[Tensor, Tensor]:
+    """The points, copied wherever PyTorch's backward would read a copy.
+
+    Its batched matmul copies points that are broadcast or not contiguous. So working code may pass
+    inference tensors, or overwrite the points before the backward, as a codebook's update does.
+    """
+    if p != 2 or (x1.ndim <= 2 and x2.ndim <= 2) or mode == _NEVER_MULTIPLY:
+        return x1, x2
+    if not (torch.is_grad_enabled() and (x1.requires_grad or x2.requires_grad or in_transform())):
+        return x1, x2
+    shape1, shape2 = examples_of(x1.shape), examples_of(x2.shape)
+    if not (all(shape1) and all(shape2)):  # Empty, or of a size that depends on data.
+        return x1, x2
+    if mode != _ALWAYS_MULTIPLY and max(shape1[-2:-1] + shape2[-2:-1]) <= _MOST_DIRECT_POINTS:
+        return x1, x2
+    batch1, batch2 = shape1[:-2], shape2[:-2]
+    batches = math.prod(map(max, zip_longest(batch1[::-1], batch2[::-1], fillvalue=1)))
+    if batches == 1:
+        return x1, x2
+    return (
+        x1 if math.prod(batch1) == batches and x1.is_contiguous() else copy(x1),
+        x2 if math.prod(batch2) == batches and x2.is_contiguous() else copy(x2),
+    )
+
+
+def _opaque_copy(x: Tensor) -> Any:
+    """Inductor drops a clone, and the backward then reads an input that the graph has overwritten.
+
+    The sum of windows of one element is a copy that it cannot see through.
+    """
+    return unfold_grad(x.unsqueeze(-1), x.shape, x.ndim - 1, 1, 1)
 
 
 def _unfold_backward(
