@@ -56,7 +56,7 @@ void BlockMapper::write_together(Places& places, int64_t rows, int64_t columns, 
 }
 
 void BlockMapper::map_tiled(Places& places, int64_t rows, int64_t columns) {
-  Places dense;
+  Places dense{};
   unroll<kMaxOperands>([&](auto i) GRADKIT_INLINE_LAMBDA {
     const bool moved = tiling_.through_tile[i];
     const int64_t pitch = tiling_.joined ? columns * item_ : tiling_.tile_pitch;
