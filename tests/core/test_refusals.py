@@ -44,7 +44,9 @@ class TestEveryArray:
         for argument, array in array_arguments(name).items():
             things = ["text", 1.5, {}, np.ma.array(array)]
             if argument != "group_idx":
-                things += [None, array.tolist(), np.float32(1)]
+                things += [None, array.tolist()]
+                if not hasattr(np.float32, "__dlpack__"):  # With it, a scalar is a 0-d array.
+                    things.append(np.float32(1))
             for thing in things:
                 assert_refused(name, {argument: thing}, TypeError, f"{argument} is ")
 
