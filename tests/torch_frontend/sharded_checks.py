@@ -199,26 +199,25 @@ def second_derivatives_with_either_cloud_sharded(mesh):
         return torch.autograd.grad(sum(x.square().sum() for x in whole), clouds)
 
     x1, x2 = randn(5, 3, grad=True), randn(4, 3, seed=1, grad=True)
+
+    def check(function, layouts):
+        clouds = [spread(x.detach(), mesh, each) for x, each in zip((x1, x2), layouts, strict=True)]
+        if torch.__version__ < "2.12":
+            with pytest.raises(RuntimeError, match=r"needs PyTorch 2\.12"):
+                penalty_gradients(function, *clouds)
+        else:
+            found = [x.full_tensor() for x in penalty_gradients(function, *clouds)]
+            assert_close(found, penalty_gradients(function, x1, x2))
+
     for function in (
         gt.chamfer,
         lambda a, b: gt.knn(a, b, 3).distances,
         lambda a, b: gt.softmin(a, b, 0.5),
         lambda a, b: gt.kernel_sum(a, b, b, 0.5),
     ):
-        for layouts in [(Shard(0), Replicate()), (Replicate(), Shard(0))]:
-            clouds = [
-                spread(x.detach(), mesh, each) for x, each in zip((x1, x2), layouts, strict=True)
-            ]
-            if torch.__version__ < "2.12":
-                with pytest.raises(RuntimeError, match=r"needs PyTorch 2\.12"):
-                    penalty_gradients(function, *clouds)
-                continue
-            found = [x.full_tensor() for x in penalty_gradients(function, *clouds)]
-            assert_close(found, penalty_gradients(function, x1, x2))
-    clouds = [spread(x.detach(), mesh, Shard(1)) for x in (x1, x2)]
-    square = functools.partial(gt.cdist, squared=True)
-    found = [x.full_tensor() for x in penalty_gradients(square, *clouds)]
-    assert_close(found, penalty_gradients(square, x1, x2))
+        check(function, (Shard(0), Replicate()))
+        check(function, (Replicate(), Shard(0)))
+    check(functools.partial(gt.cdist, squared=True), (Shard(1), Shard(1)))
 
 
 def compiled(mesh):
