@@ -301,8 +301,12 @@ def _cdist_backward(
         if 0 < p < math.inf and not squared:
             ratio = d / abs(reference._widen(c))
             wild = (ratio < compute.tiny) | (ratio > compute.max)
+            if p > 2 / float(compute.eps):  # A rounding of the ratio may decide the whole power.
+                wild |= (ratio != 1) & ((ratio * (1 + 2 * compute.eps)) ** p >= compute.tiny)
             wild_ratios[rows] = (wild & (d != 0) & (c != 0)).any(1)
     sums, magnitudes, wild_ratios, nans = (reference._sum_to_shape(t, x1.shape) for t in totals)
+    # Terms that overflow with opposite signs make a NaN that no input put there.
+    sums = np.where((wild_ratios > 0) & (nans == 0) & np.isnan(sums), math.inf, sums)
     return Bound(
         sums, magnitudes, _cdist_roundoffs(p), unpromised=wild_ratios > 0, may_be_nan=nans > 0
     )

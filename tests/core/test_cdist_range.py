@@ -190,6 +190,15 @@ def test_a_subnormal_gradient_times_a_weight_beyond_twice_the_range():
     check(x1, x2, 4, np.full((1, 1), 2.0**-145, np.float32), np.ones((1, 1), np.float32))
 
 
+@pytest.mark.parametrize(("dtype", "p"), [("float32", 1e30), ("float64", 1e308)])
+@pytest.mark.parametrize("width", WIDTHS)
+def test_a_huge_order_has_the_gradient_of_the_largest_difference(width, dtype, p):
+    x1, x2, grad = normal((5, width), dtype), normal((7, width), dtype, 1), normal((5, 7), dtype, 2)
+    distances, gradient = check(x1, x2, p, grad)
+    assert_same_bits(distances, gradkit.cdist(x1, x2, math.inf))
+    assert_within_bound("cdist_backward", gradient, grad, x1, x2, distances, math.inf)
+
+
 def test_each_tie_gets_all_of_the_gradient():
     x1, x2 = np.array([[2, -2, 1, 2]], np.float32), np.array([[0, 0, 0, 1e-9]], np.float32)
     _, gradient = check(x1, x2, math.inf, np.full((1, 1), 3, np.float32))
