@@ -118,7 +118,7 @@ def _plan(
     takes_few = k <= _FEW_SLOTS or x1.dtype is torch.float64
     slots = 1 if k == 1 else _FEW_SLOTS if takes_few else _MOST_SLOTS
     lists = {"SLOTS": slots, "AGAIN": k > slots}
-    walk = plan_walk(x1, x2, tuple(batch), p, least_columns=_POINTS_A_SLOT * k)
+    walk = plan_walk(x1, x2, tuple(batch), p, _POINTS_A_SLOT * k, is_heavy=k > slots)
     shape = (*batch, x1.shape[-2], walk.shares * k)
     strides = distances.stride(), indices.stride()
     starts = tuple(first_row * each[-2] for each in strides)

@@ -168,8 +168,9 @@ def _plan(
     channel_strides = [each[-1] if least is None else 0 for each in strides[:2]]
     channels = weights.shape[-1] if least is None else 1
     panel, one_panel = panel_for(points.shape[-1])
-    if not one_panel and register_cost(points, walk.constants["ORDER"]) > 4:
-        panel //= 2  # float64's logarithms would spill.
+    order = walk.constants["ORDER"]
+    if not one_panel and (order == math.inf or register_cost(points, order) > 4):
+        panel //= 2  # The maximum's comparisons, or float64's logarithms, would spill.
     channel_panel, one_channel_panel = panel_for(channels)
 
     sums: list[tuple[int, Launch] | None] = [None, None, None]
