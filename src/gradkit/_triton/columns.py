@@ -32,6 +32,8 @@ from gradkit._triton.summation import carry
 _TILE = 1024
 _PLACES = 128
 _WARPS = 4
+# Each of col2im's elements holds offsets, counts and sums, and eight of them spill on Triton 3.6.
+_ADDING_WARPS = 8
 # The most terms that are loaded together.
 _UNROLL = 4
 _RANK = 3
@@ -194,7 +196,7 @@ def _plan_col2im(columns: torch.Tensor, out: torch.Tensor, *window: Ints) -> Lau
         PLACES=tile_places,
         UNROLL=unroll,
         WIDE=any(axis.stride >= _NARROW_FACTOR for axis in axes),
-        num_warps=_WARPS,
+        num_warps=_ADDING_WARPS,
         maxnreg=ALL_REGISTERS,
     )
 
